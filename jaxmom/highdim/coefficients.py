@@ -17,9 +17,6 @@ from jaxmom.numerics.arrays import add_up, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
 
-# The estimated correction along α may not cancel more than this much of the slopes' noise.
-_MOST_CANCELLED = 0.75
-
 
 @pytree
 class Coefficients:
@@ -83,7 +80,9 @@ class LowRank:
 
 
 def _total(noise: Array, shared: Array) -> Array:
-    return noise + jnp.maximum(shared, -_MOST_CANCELLED * noise)
+    # The shared part grows with the estimate. Were it negative, a slope that is large by chance
+    # would shrink its own error.
+    return noise + jnp.maximum(shared, 0)
 
 
 def assemble(

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
+from scipy.stats import false_discovery_control
 
 import jaxmom as jm
 from jaxmom.highdim import inversion
@@ -71,6 +72,15 @@ def test_pure_noise(known):
         assert 0 <= low <= fit.signal.value <= high and np.isfinite(fit.moment)
         statuses.add(fit.status.name)
     assert statuses == {"OK", "NO_SIGNAL"}
+
+
+@pytest.mark.parametrize("p", [100, 160])
+def test_pure_noise_rarely_gives_a_discovery(p):
+    rng, found = np.random.default_rng(p), []
+    for _ in range(10):
+        fit = jm.glm(rng.standard_normal((200, p)), rng.standard_normal((200, 40)), link="identity")
+        found += list(false_discovery_control(fit.coef.p_value, axis=1).min(1) < 0.05)
+    assert 0.01 < np.mean(found) < 0.12
 
 
 @both_strategies
