@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmom.highdim.features import is_wide
-from jaxmom.highdim.fixed import fixed_covariates
-from jaxmom.highdim.glm import Model, response_moments
-from jaxmom.highdim.moments import Design
+from jaxmom.errors import InputError, import_extra
+from jaxmom.highdim.glm.estimator import Model, response_moments
+from jaxmom.highdim.glm.prediction.features import is_wide
+from jaxmom.highdim.moments.rows import fixed_covariates
+from jaxmom.highdim.moments.seam import Design
+from jaxmom.host.data.inputs import Inputs, check_inputs
+from jaxmom.host.data.responses import MIN_ROWS, check_response, resolve_link
 from jaxmom.host.diagnostics import diagnose
-from jaxmom.host.errors import InputError, import_extra
-from jaxmom.host.fitting import computing, prepare_inputs
-from jaxmom.host.inputs import Inputs, check_inputs
-from jaxmom.host.prediction import Predictor, fit_predictor
-from jaxmom.host.responses import MIN_ROWS, check_response, resolve_link
+from jaxmom.host.estimators.fitting import computing, prepare_inputs
+from jaxmom.host.results.prediction import Predictor, fit_predictor
 from jaxmom.links import Link, identity, log
 
 import_extra("sklearn", "sklearn", "jaxmom.sklearn")

@@ -11,7 +11,7 @@ import jaxmom
 from jaxmom.cli.demo import demo
 from jaxmom.cli.fits import effect, glm, missing_mean, regress
 from jaxmom.cli.simulate import simulate
-from jaxmom.host.errors import EstimationError, InputError
+from jaxmom.errors import EstimationError, InputError
 
 # The library's advice, in the command line's words.
 _FLAGS = {

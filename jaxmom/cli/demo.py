@@ -10,8 +10,8 @@ _MAIN_EFFECTS = ("sex", "race", "age", "school", "wt71", "smokeintensity", "smok
 @click.command(short_help="Fit the bundled example, beside maximum likelihood.")
 def demo() -> None:
     """Fit quitting smoking on 194 covariates, beside maximum likelihood."""
-    from jaxmom.host.report import summary
-    from jaxmom.host.tabulate import table
+    from jaxmom.host.results.rendering import summary
+    from jaxmom.host.results.tables import table
 
     data = jm.datasets.nhefs(interactions=True)
     X = data.drop(columns=list(jm.datasets.NHEFS_OUTCOMES))

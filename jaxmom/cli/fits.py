@@ -10,7 +10,7 @@ from jaxmom.cli.methods import MethodOptions, read_stated
 from jaxmom.cli.options import FILE, FRACTION, LINK, SEED, Command, group
 from jaxmom.cli.output import OutputOptions
 from jaxmom.cli.reading import CovariateOptions, TableOptions
-from jaxmom.host.errors import InputError
+from jaxmom.errors import InputError
 
 _GLM_ESTIMATES = (
     *("signal", "signal_lower_bound", "heritability", "explained", "index_mean"),

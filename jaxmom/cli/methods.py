@@ -8,7 +8,7 @@ import click
 
 import jaxmom as jm
 from jaxmom.cli.options import FILE, SEED, option
-from jaxmom.host.errors import InputError
+from jaxmom.errors import InputError
 
 STRATEGY = click.Choice(["full-sample", "sample-split", "chebyshev", "spectral"])
 
@@ -48,7 +48,7 @@ class MethodOptions:
         if self.covariance is not None:
             covariance = jm.Known(read_stated(self.covariance, "--covariance"))
         elif self.panel is not None:
-            from jaxmom.host.files import open_matrix
+            from jaxmom.host.files.matrices import open_matrix
 
             covariance = jm.Panel(open_matrix(self.panel))
         variance = jm.Bootstrap(self.bootstrap, self.seed or 0) if self.bootstrap else None
@@ -73,7 +73,7 @@ def named_strategy(name: str | None, seed: int, degree: int | None) -> Any:
 
 def read_stated(text: str, flag: str) -> Any:
     """A number, or the vector or square matrix in a file."""
-    from jaxmom.host.files import read_numbers
+    from jaxmom.host.files.matrices import read_numbers
 
     if Path(text).exists():
         return read_numbers(Path(text))

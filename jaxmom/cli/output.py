@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from jaxmom.cli.options import FRACTION, option
-from jaxmom.host.errors import InputError
+from jaxmom.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class OutputOptions:
     def __post_init__(self) -> None:
         if self.output is None:
             return
-        from jaxmom.host.tables import check_writable
+        from jaxmom.host.files.tables import check_writable
 
         check_writable(self.output)
         given = click.get_current_context().params
@@ -42,7 +42,7 @@ class OutputOptions:
     def show(self, fit: Any, document: Callable[[], Any]) -> None:
         """Shows a host result's summary, or the JSON of `document()`."""
         if self.output is not None:
-            from jaxmom.host.tables import write_table
+            from jaxmom.host.files.tables import write_table
 
             write_table(fit.to_frame(level=self.level), self.output)
         if self.json:
@@ -57,7 +57,7 @@ class OutputOptions:
 
 
 def _entry(estimate: Any, level: float) -> dict[str, Any]:
-    from jaxmom.host.tabulate import table
+    from jaxmom.host.results.tables import table
 
     rows = table("", estimate, level)
     columns = [column.tolist() for column in rows.columns.values()]

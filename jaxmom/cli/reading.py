@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from jaxmom.cli.options import FILE, names_option, option
-from jaxmom.host.errors import InputError
+from jaxmom.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class TableOptions:
 
     def read(self, path: Path) -> Any:
         """The table, with its rows counted from 1 if they have no labels."""
-        from jaxmom.host.tables import read_table
+        from jaxmom.host.files.tables import read_table
 
         frame = read_table(path, decimal=self.decimal, encoding=self.encoding, sheet=self.sheet)
         for name in match(self.categorical, frame.columns):
@@ -65,7 +65,7 @@ class CovariateOptions:
             responses: each response's column. A tuple holds names and patterns for several.
             adjust: names and patterns of the fixed covariates.
         """
-        from jaxmom.host.parts import is_frame
+        from jaxmom.host.data.parts import is_frame
 
         X, data = self._open(path, table)
         columns = _columns(X if data is None else data, roles=True)
@@ -92,9 +92,9 @@ class CovariateOptions:
         return {"X": X, **named, "data": data, "missing": table.missing, "dtype": dtype}
 
     def _open(self, path: Path, table: TableOptions) -> tuple[Any, Any]:
-        from jaxmom.host.files import open_matrix
-        from jaxmom.host.parts import is_frame
-        from jaxmom.host.tables import PARQUET
+        from jaxmom.host.data.parts import is_frame
+        from jaxmom.host.files.matrices import open_matrix
+        from jaxmom.host.files.tables import PARQUET
 
         suffix = path.suffix.lower()
         if suffix not in (".npy", ".bed", *PARQUET):
@@ -113,7 +113,7 @@ class CovariateOptions:
 
     def _narrow(self, X: Any, spared: set[str]) -> Any:
         """X, with the selected columns and those that have another role."""
-        from jaxmom.host.parts import is_file, is_frame
+        from jaxmom.host.data.parts import is_file, is_frame
 
         if not is_frame(X) and not is_file(X):
             import pandas as pd
@@ -127,7 +127,7 @@ class CovariateOptions:
 
 def match(patterns: Sequence[str], columns: Any) -> list[str]:
     """The columns that the patterns name. A column's exact name wins over commas and wildcards."""
-    from jaxmom.host.columns import require_columns
+    from jaxmom.host.data.columns import require_columns
 
     columns, found = list(columns), []
     known = set(columns)
@@ -151,8 +151,8 @@ def _one_or_several(names: list[str]) -> str | list[str] | None:
 
 def _columns(X: Any, roles: bool = False) -> list[str]:
     """The names of X's columns or, for `roles`, of those that may be a response."""
-    from jaxmom.host.encoders import numbered
-    from jaxmom.host.parts import is_bed, is_file, is_frame
+    from jaxmom.host.data.encoders import numbered
+    from jaxmom.host.data.parts import is_bed, is_file, is_frame
 
     if roles and is_bed(X):
         return ["sex", "phenotype"]

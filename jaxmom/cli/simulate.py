@@ -11,7 +11,7 @@ import jaxmom as jm
 from jaxmom.cli.methods import STRATEGY, named_strategy
 from jaxmom.cli.options import LINK, SEED, group, option
 from jaxmom.cli.output import OutputOptions, echo_json
-from jaxmom.host.errors import InputError
+from jaxmom.errors import InputError
 
 _STUDY_OPTIONS = ("replicates", "strategy", "degree", "level", "output")
 
@@ -74,7 +74,7 @@ def simulate(
     output: OutputOptions,
 ) -> None:
     """Bias, variance and coverage of an estimator, over simulated data sets."""
-    from jaxmom.host.tables import write_table
+    from jaxmom.host.files.tables import write_table
 
     truth = design.build(model)
     if sample is not None:
@@ -107,8 +107,8 @@ def _write_sample(design: Any, seed: int, path: Path, as_json: bool) -> None:
     import numpy as np
     import pandas as pd
 
-    from jaxmom.host.encoders import numbered
-    from jaxmom.host.tables import write_table
+    from jaxmom.host.data.encoders import numbered
+    from jaxmom.host.files.tables import write_table
 
     X, *responses = design.sample(seed=seed)
     names = [*("treated", "y")[-len(responses) :], *numbered("x", X.shape[1])]

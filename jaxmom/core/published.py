@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmom.highdim.chain_terms import MAX_ORDER
-from jaxmom.highdim.chains import chain_kernels
+from jaxmom.highdim.covariance.chebyshev.chain_terms import MAX_ORDER
+from jaxmom.highdim.covariance.chebyshev.chains import chain_kernels
+from jaxmom.highdim.covariance.chebyshev.polynomial import inverse_polynomials
 from jaxmom.highdim.covariance.known import Known, pair_statistic
-from jaxmom.highdim.covariance.polynomial import inverse_polynomials
-from jaxmom.highdim.inversion import invert
-from jaxmom.highdim.moment_map import MomentMap
+from jaxmom.highdim.index.inversion import invert
+from jaxmom.highdim.index.moment_map import MomentMap
 from jaxmom.inference.status import Status
 from jaxmom.links import Link, as_link, logit
 from jaxmom.numerics.arrays import cast, float_type, matmul

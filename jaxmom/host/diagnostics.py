@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
+from jaxmom.errors import InputError
 from jaxmom.highdim.covariance.full_sample import FullSampleDesign
 from jaxmom.highdim.covariance.known import Known, KnownDesign
 from jaxmom.highdim.covariance.spectral import SpectralDesign
-from jaxmom.highdim.radii import RowNorms
-from jaxmom.host.errors import InputError
-from jaxmom.host.fitting import Prepared
-from jaxmom.host.inputs import locate_non_finite
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.host.data.inputs import locate_non_finite
+from jaxmom.host.estimators.fitting import Prepared
 from jaxmom.host.stated_covariance import check_scale
 from jaxmom.numerics.arrays import to_numpy
 

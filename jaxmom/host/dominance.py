@@ -4,9 +4,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from jaxmom.highdim.fit import GLMFit
-from jaxmom.highdim.fixed import take_columns
-from jaxmom.host.fitting import Prepared
+from jaxmom.highdim.glm.fit import GLMFit
+from jaxmom.highdim.moments.rows import take_columns
+from jaxmom.host.estimators.fitting import Prepared
 from jaxmom.links import Link
 
 _MOST_COLUMNS = 8

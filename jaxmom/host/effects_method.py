@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from jaxmom.highdim.covariance.full_sample import FullSampleDesign
-from jaxmom.highdim.doubly_robust import FEW
-from jaxmom.highdim.glm import Model, fit_design
+from jaxmom.highdim.effects.doubly_robust import FEW
+from jaxmom.highdim.glm.estimator import Model, fit_design
 from jaxmom.host.diagnostics import diagnose
 from jaxmom.host.dominance import dominant_columns
-from jaxmom.host.fitting import Prepared
+from jaxmom.host.estimators.fitting import Prepared
 from jaxmom.host.memory import capacity
 from jaxmom.links import identity
 from jaxmom.numerics.arrays import to_numpy

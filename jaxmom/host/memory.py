@@ -6,7 +6,7 @@ import os
 
 import jax
 
-from jaxmom.host.errors import InputError
+from jaxmom.errors import InputError
 
 
 @functools.cache

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from jaxmom.highdim.covariance.full_sample import FullSampleDesign
-from jaxmom.highdim.glm import Model, shape_obstacle
+from jaxmom.highdim.glm.estimator import Model, shape_obstacle
 from jaxmom.host.diagnostics import Diagnostics, diagnose
-from jaxmom.host.fitting import Prepared
+from jaxmom.host.estimators.fitting import Prepared
 from jaxmom.host.memory import capacity
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.links import Link, log

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmom.errors import InputError
 from jaxmom.highdim.covariance.known import Known
-from jaxmom.highdim.moments import Precision
-from jaxmom.highdim.radii import RowNorms
-from jaxmom.host.errors import InputError
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.seam import Precision
 from jaxmom.numerics.arrays import matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, head, scan_rows
 from jaxmom.numerics.compilation import stage

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmom.host.errors import InputError
-from jaxmom.host.responses import resolve_link
+from jaxmom.errors import InputError
+from jaxmom.host.data.responses import resolve_link
 from jaxmom.links import Link, identity, link_expectation, log
 from jaxmom.numerics.arrays import call_like, cast, float_type
 from jaxmom.simulate.draws import (

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmom.host.report import Summary, summary
-from jaxmom.host.tabulate import Table, to_frame
+from jaxmom.host.results.rendering import Summary, summary
+from jaxmom.host.results.tables import Table, to_frame
 from jaxmom.inference.status import Status
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmom.host.errors import InputError
-from jaxmom.host.tabulate import check_level
+from jaxmom.errors import InputError
+from jaxmom.host.results.tables import check_level
 from jaxmom.inference.estimate import Estimate
 from jaxmom.simulate.designs import Design, whole_number
 from jaxmom.simulate.draws import draw_replicates

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks import study_fixed, study_glm, study_real_designs
-from benchmarks.designs import standardised
+from benchmarks.studies import fixed, glm, real_designs
+from benchmarks.studies.designs import standardised
 from jaxmom.datasets import nhefs
 
 
@@ -13,27 +13,27 @@ from jaxmom.datasets import nhefs
 def test_coverage(known, ratio):
     cells, replicates = [("logit", 1), ("identity", 4)], 200
     slack = 2 * np.sqrt(0.05 * 0.95 / replicates)
-    for _, signal, median, *coverage in study_glm.run(known, ratio, "±1", cells, replicates, n=300):
+    for _, signal, median, *coverage in glm.run(known, ratio, "±1", cells, replicates, n=300):
         assert median == pytest.approx(signal, rel=0.15)
         assert all(0.93 - slack <= value <= 0.97 + slack for value in coverage)
 
 
 def test_the_default_holds_on_heavy_tailed_rows():
     X = standardised(nhefs(interactions=True).drop(columns=["qsmk", "wt82_71", "death"]))[:, :50]
-    result = study_real_designs.run(X, "dense", 4, 24)
+    result = real_designs.run(X, "dense", 4, 24)
     assert 0.85 < result["ratio"] < 1.18
     assert result["signal"] >= 0.85 and result["coef"] >= 0.93
 
 
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_confounded_binary_exposure(inside):
-    median, coverage = study_fixed.exposure(5, 200, inside, 40)[:2]
+    median, coverage = fixed.exposure(5, 200, inside, 40)[:2]
     assert median == pytest.approx(np.log(5), rel=0.1)
     assert coverage >= 0.85
 
 
 @pytest.mark.parametrize("strategy", ["FullSample", "Spectral"])
 def test_case_control_heritability(strategy):
-    mean, coverage = study_fixed.case_control(0.01, strategy, False, 40)
+    mean, coverage = fixed.case_control(0.01, strategy, False, 40)
     assert mean == pytest.approx(0.5, abs=0.05)
     assert coverage >= 0.85

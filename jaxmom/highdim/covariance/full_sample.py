@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmom.highdim.fixed import Centre, cross_sums, find_centre, project_out
-from jaxmom.highdim.moments import Influence, Moments, Precision, Slopes, Statistics
-from jaxmom.highdim.radii import RowNorms
-from jaxmom.highdim.sampling import (
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import Centre, cross_sums, find_centre, project_out
+from jaxmom.highdim.moments.sampling import (
     influence_rows,
     normal_covariance,
     outer_rows,
@@ -17,6 +16,7 @@ from jaxmom.highdim.sampling import (
     sampling_covariance,
     slope_coupling,
 )
+from jaxmom.highdim.moments.seam import Influence, Moments, Precision, Slopes, Statistics
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import inner, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.blocks import Matrix, scan_rows, staged

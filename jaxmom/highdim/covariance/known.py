@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmom.highdim.fixed import Centre, pivot_row, project_out
-from jaxmom.highdim.moments import Influence, Moments, Precision, Slopes, Statistics
-from jaxmom.highdim.radii import RowNorms
-from jaxmom.highdim.sampling import (
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import Centre, pivot_row, project_out
+from jaxmom.highdim.moments.sampling import (
     influence_rows,
     normal_covariance,
     outer_rows,
     sampling_covariance,
     slope_coupling,
 )
+from jaxmom.highdim.moments.seam import Influence, Moments, Precision, Slopes, Statistics
 from jaxmom.numerics.arrays import float_type, inner, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, scan_rows, staged
 from jaxmom.numerics.compilation import stage

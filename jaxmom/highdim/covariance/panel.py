@@ -9,11 +9,11 @@ from jax import Array
 
 from jaxmom.highdim.covariance.full_sample import centred_gram
 from jaxmom.highdim.covariance.known import KnownDesign, Projections, known_moments
-from jaxmom.highdim.fixed import find_centre
-from jaxmom.highdim.forms import clip_quadratic, whitener
-from jaxmom.highdim.moments import Moments, Precision, Slopes
-from jaxmom.highdim.radii import RowNorms
-from jaxmom.highdim.sampling import add_to_quadratic, normal_covariance
+from jaxmom.highdim.moments.forms import clip_quadratic, whitener
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import find_centre
+from jaxmom.highdim.moments.sampling import add_to_quadratic, normal_covariance
+from jaxmom.highdim.moments.seam import Moments, Precision, Slopes
 from jaxmom.numerics.arrays import matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
 from jaxmom.numerics.compilation import stage

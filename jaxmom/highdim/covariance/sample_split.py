@@ -17,17 +17,17 @@ from jaxmom.highdim.covariance.panel import (
     unbiased_precision,
     widen,
 )
-from jaxmom.highdim.fixed import find_centre, project_out
-from jaxmom.highdim.forms import clip_quadratic, normal_products
-from jaxmom.highdim.moments import Influence, Moments, Precision, Slopes, Statistics
-from jaxmom.highdim.radii import RowNorms
-from jaxmom.highdim.sampling import (
+from jaxmom.highdim.moments.forms import clip_quadratic, normal_products
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import find_centre, project_out
+from jaxmom.highdim.moments.sampling import (
     influence_rows,
     normal_covariance,
     outer_rows,
     row_covariance,
     sampling_covariance,
 )
+from jaxmom.highdim.moments.seam import Influence, Moments, Precision, Slopes, Statistics
 from jaxmom.inference.bootstrap import random_key
 from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.blocks import Matrix, staged

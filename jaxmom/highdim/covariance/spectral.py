@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmom.highdim.fixed import project_out
-from jaxmom.highdim.forms import Traces, form_moments, whitener
-from jaxmom.highdim.moments import Moments, Statistics
-from jaxmom.highdim.radii import RowNorms
+from jaxmom.highdim.moments.forms import Traces, form_moments, whitener
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import project_out
+from jaxmom.highdim.moments.seam import Moments, Statistics
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.blocks import Matrix, staged

@@ -8,8 +8,8 @@ from scipy.linalg import toeplitz
 
 import jaxmom as jm
 from jaxmom import Chebyshev, Status
-from jaxmom.highdim.covariance.eigenvalue_bounds import estimate_spectrum
-from jaxmom.highdim.covariance.polynomial import inverse_polynomials
+from jaxmom.highdim.covariance.chebyshev.eigenvalue_bounds import estimate_spectrum
+from jaxmom.highdim.covariance.chebyshev.polynomial import inverse_polynomials
 from jaxmom.numerics.blocks import as_matrix
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import jaxmom as jm
 from jaxmom import Spectral, Status, core
-from jaxmom.highdim.fixed import fixed_covariates
+from jaxmom.highdim.moments.rows import fixed_covariates
 from jaxmom.numerics.blocks import Source, as_matrix
 from jaxmom.numerics.symmetric import eigenpairs
 

@@ -1,0 +1,1 @@
+"""The Chebyshev strategy, and the chain U-statistics behind it."""

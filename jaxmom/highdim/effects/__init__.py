@@ -1,0 +1,1 @@
+"""Means with missing outcomes, and treatment effects."""

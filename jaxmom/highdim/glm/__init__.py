@@ -1,0 +1,1 @@
+"""A GLM's coefficients, signal and predictions."""

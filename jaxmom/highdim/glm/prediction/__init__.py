@@ -1,0 +1,1 @@
+"""Predictions, shrunk by the signal that the moments find."""

@@ -1,0 +1,1 @@
+"""The index's distribution: the moment map, its inverse and the signal."""

@@ -1,0 +1,1 @@
+"""What every strategy estimates and every estimand reads, and the parts that they share."""

@@ -1,0 +1,142 @@
+"""The sampling covariance of Q̂ = wᵀHw, where the kernel H depends on all the rows of X.
+
+Write Q̂ = S − Ŝ_e, with Ŝ_e = wᵀEw and E = I/ν − H on the ν residual dimensions. For a normal w and
+an α of no special direction, w has covariance S_e·I + Q·G given X, where the Gram matrix G has mean
+eigenvalue 1. That gives the variance in three traces. The rows add w's higher cumulants.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.sampling import (
+    influence_rows,
+    normal_covariance,
+    outer_rows,
+    row_covariance,
+    sampling_covariance,
+)
+from jaxmom.highdim.moments.seam import Influence, Moments, Statistics
+from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.linalg import independent_columns, inverse_root, positive_part
+from jaxmom.numerics.pytrees import pytree
+
+
+@pytree
+class Traces:
+    """What the variance of Q̂ needs from its kernel.
+
+    Attributes:
+        noise, mixed, signal: tr(E²), tr(E²G) and tr(EGEG).
+        adaptation: κ in a row's first-order influence 2·w·t − κ·t², where t is its index. It is 0
+            for a known Σ, and 1 where the estimate follows the sample's own Σ in full.
+    """
+
+    noise: Array
+    mixed: Array
+    signal: Array
+    adaptation: Array
+
+    def variance(self, total: Array | float, signal: Array, noise: Array, free: int) -> Array:
+        """Cov(Q̂) for a normal w, from D(S), D(Q) and D(S − Q), on `free` dimensions."""
+        return (
+            (total - 2 * noise + 2 * (1 - self.adaptation) * signal) / free
+            + self.noise * noise
+            + self.mixed * (total - noise - signal)
+            + self.signal * signal
+        )
+
+
+def whitener(spread: Array) -> Array:
+    """R with RᵀR = S⁻¹, over the responses that earlier ones do not determine."""
+    if len(spread) == 1:
+        return safe_divide(1, safe_sqrt(spread))
+    return inverse_root(spread, independent_columns(spread, jnp.diag(spread)))
+
+
+def clip_quadratic(spread: Array, quadratic: Array) -> tuple[Array, Array]:
+    """Q̂ made positive semidefinite, and S⁻¹Q̂ with its eigenvalues clipped to [0, 1].
+
+    With the second as `share`, w·share is the regression of the index on w.
+    """
+    if len(spread) == 1:
+        return jnp.maximum(quadratic, 0), jnp.clip(safe_divide(quadratic, spread), 0, 1)
+    root = whitener(spread)
+    white, restore = matmul(root, matmul(quadratic, root.T)), matmul(root, spread)
+    identity = jnp.eye(len(root), dtype=root.dtype)
+    positive, over = jax.vmap(positive_part)(jnp.stack([white, white - identity]))
+    return (
+        matmul(restore.T, matmul(positive, restore)),
+        matmul(root.T, matmul(positive - over, restore)),
+    )
+
+
+def form_moments(
+    basis: Array,
+    statistics: Statistics,
+    w: Array,
+    index: Array,
+    traces: Traces,
+    row_norms: RowNorms,
+    diagonal: Array | None = None,
+    margin: Array | float = 0.0,
+) -> Moments:
+    """`Moments` for a quadratic form.
+
+    Args:
+        basis: n x c.
+        statistics: m, S and Q̂.
+        w: n x K, the responses with the basis projected out.
+        index: n x K, n·Σ_{j≠i} H_ij·w_j: each row's index, estimated from the other rows.
+        traces: of the kernel.
+        row_norms: passed on.
+        diagonal: n·H_ii, unless it is zero.
+        margin: the variance is taken at a Q that lies this share of the way from Q̂ to S.
+    """
+    (n, c), spread, quadratic = basis.shape, statistics.spread, statistics.quadratic
+    _, share = clip_quadratic(spread, quadratic + margin * (spread - quadratic))
+    explained = matmul(spread, share)
+    total, signal, noise = map(normal_covariance, (spread, explained, spread - explained))
+
+    # t² is too noisy to use, so its regression on w stands in for it.
+    fitted = matmul(w, share) * safe_sqrt(traces.adaptation)
+    psi = outer_rows(w, index) + outer_rows(index, w) - outer_rows(fitted, fitted)
+    products = normal_products(w, index, fitted)
+    with_psi = products[0, 1] + products[1, 0] - products[2, 2]
+    normal_rows = with_psi[0, 1] + with_psi[1, 0] - with_psi[2, 2]
+    if diagonal is not None:
+        psi += diagonal[:, None] * (outer_rows(w, w) - spread.reshape(1, -1))
+        normal_rows += (diagonal**2).mean() * total / n
+    rows = influence_rows(basis, w, psi)
+    centred = rows[:, -spread.size :]
+    from_rows = row_covariance(centred, centred)
+
+    # The rows miss some cumulants of the index, so they may add to the variance but not cut it.
+    cumulants = _only_upwards(from_rows - normal_rows, spread)
+    degenerate = (traces.noise - 1 / (n - c)) * noise
+    first_order = traces.variance(total, signal, noise, n - c) - degenerate + cumulants
+    influence = Influence(rows, from_rows - first_order, degenerate)
+    covariance = sampling_covariance(influence, spread)
+    return Moments(statistics, covariance, influence, row_norms, sample_covariance=True)
+
+
+def _only_upwards(covariance: Array, spread: Array) -> Array:
+    """The positive part of a K² x K² covariance, taken where the responses are white."""
+    if len(spread) == 1:
+        return jnp.maximum(covariance, 0)
+    root = whitener(spread)
+    whiten, restore = (jnp.kron(x, x) for x in (root, matmul(spread, root.T)))
+    white = positive_part(matmul(whiten, matmul(covariance, whiten.T)))
+    return matmul(restore, matmul(white, restore.T))
+
+
+def normal_products(*blocks: Array) -> Array:
+    """Covariances between the means of products, if these n x K blocks were jointly normal.
+
+    Entry [a, b, c, d] is K² x K², between `outer_rows` of blocks a and b and that of c and d.
+    """
+    (n, size), count = blocks[0].shape, len(blocks)
+    joined = jnp.concatenate(blocks, axis=1)
+    pairs = normal_covariance(row_covariance(joined, joined) * n).reshape((count, size) * 4)
+    return pairs.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(*[count] * 4, size**2, size**2) / n

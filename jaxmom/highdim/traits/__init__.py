@@ -1,0 +1,1 @@
+"""Two outcomes on one design."""

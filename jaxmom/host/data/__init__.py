@@ -1,0 +1,1 @@
+"""One pipeline from a user's arguments to checked, labelled arrays."""

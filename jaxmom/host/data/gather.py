@@ -1,0 +1,139 @@
+"""Works out where each argument's data is: given outright, or named in a table or a formula."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from jaxmom.errors import InputError
+from jaxmom.host.data.parts import Part, as_part, is_bed, is_file, is_frame, is_instance
+
+
+def gather(
+    X: Any, responses: Mapping[str, Any], adjust: Any, data: Any
+) -> tuple[Part, list[Part], list[Part]]:
+    """The covariates, the responses in order, and a list that holds `adjust` if it was given."""
+    given = dict(responses) if adjust is None else {**responses, "adjust": adjust}
+    if _is_path(X, data):
+        from jaxmom.host.files.matrices import open_matrix
+
+        X = open_matrix(X)
+    named = X is None or isinstance(X, str) or (data is not None and _is_names(X))
+    covariates = None if named else as_part("X", X)
+    table = _table(data, covariates, given)
+    lookups = {role: value for role, value in given.items() if _is_lookup(value, table)}
+    if data is not None and not named and not lookups:
+        raise InputError("data= is not used: no argument is a formula or a column's name.")
+    parts = {
+        role: as_part(role, value)
+        for role, value in given.items()
+        if role not in lookups and value is not None
+    }
+    if table is not None:
+        parts |= {role: _look_up(role, value, table) for role, value in lookups.items()}
+        taken = {name: role for role in lookups for name in parts[role].values.columns}
+        if isinstance(X, str):
+            from jaxmom.host.data.formulas import formula_parts
+
+            empty = [role for role, value in given.items() if value is None]
+            covariates, filled = formula_parts(X, table, empty, taken)
+            parts |= {part.role: part for part in filled}
+        else:
+            offered = covariates or (table if X is None else _look_up("X", X, table))
+            covariates = _without(offered, taken)
+    elif covariates is None or lookups:
+        role, value = ("X", X) if named else next(iter(lookups.items()))
+        raise InputError(f"{role}={value!r} refers to columns, so pass their table as data=.")
+    if is_frame(covariates.values):
+        covariates = _without_copies(covariates, parts)
+    for role in given:
+        if role not in parts:
+            raise InputError(f"{role} is required: pass its values, or its column's name.")
+    if is_bed(covariates.values):
+        parts = {role: covariates.values.match(part) for role, part in parts.items()}
+    fixed = [parts.pop("adjust")] if adjust is not None else []
+    return covariates, [parts[role] for role in responses], fixed
+
+
+def _is_path(X: Any, data: Any) -> bool:
+    if not isinstance(X, str):
+        return isinstance(X, os.PathLike)
+    # Beside `data`, text with no ~ may be a formula's right side.
+    file_name = data is None or X.lower().endswith((".bed", ".npy", ".parquet", ".csv"))
+    return os.path.isfile(os.path.expanduser(X)) or (file_name and "~" not in X.removeprefix("~/"))
+
+
+def _is_names(value: Any) -> bool:
+    listed = isinstance(value, list | tuple) or type(value).__name__ == "Index"
+    return listed and len(value) > 0 and all(isinstance(item, str) for item in value)
+
+
+def _is_lookup(value: Any, table: Part | None) -> bool:
+    """Whether `value` names columns. A list of text with one entry for each row holds labels."""
+    if isinstance(value, str):
+        return True
+    if table is None or not _is_names(value):
+        return False
+    return len(value) != len(table.values) or set(value) <= set(table.values.columns)
+
+
+def _table(data: Any, covariates: Part | None, given: Mapping[str, Any]) -> Part | None:
+    """The table in which names are looked up: `data`, or else X's own columns."""
+    matrix = None if covariates is None else covariates.values
+    if isinstance(data, str | os.PathLike):
+        from jaxmom.host.files.tables import read_table
+
+        table = as_part("data", read_table(data))
+    elif data is not None:
+        table = as_part("data", data)
+        if not is_frame(table.values):
+            raise InputError("data must be a DataFrame, a dict of columns, or a table's path.")
+    elif is_file(matrix):
+        from jaxmom.host.files.matrices import own_table
+
+        table = own_table(matrix, given.values())
+    else:
+        return covariates if is_frame(matrix) else None
+    if table is not None and matrix is not None and is_bed(matrix):
+        return Part("data", matrix.by_id(table.values), labelled=True)
+    return table
+
+
+def _look_up(role: str, value: Any, table: Part) -> Part:
+    from jaxmom.host.data.columns import select_columns
+
+    single = isinstance(value, str)
+    if single and role == "adjust" and value not in table.values.columns:
+        from jaxmom.host.data.formulas import side_part
+
+        return side_part(role, value, table)
+    return Part(
+        role, select_columns(table.values, [value] if single else list(value)), table.labelled
+    )
+
+
+def _without_copies(covariates: Part, parts: Mapping[str, Part]) -> Part:
+    """The covariates, less a column that was also passed by value, as in `glm(df, df.y)`."""
+    frame = covariates.values
+    copies = {
+        name: role
+        for role, part in parts.items()
+        if is_frame(part.values) and part.terms is None
+        for name in frame.columns.intersection(part.values.columns)
+        if frame[name].equals(part.values[name])
+    }
+    if covariates.terms is None:
+        return _without(covariates, copies)
+    for name, role in copies.items():
+        if role != "adjust":
+            raise InputError(f"The column {name!r} is {role}, so it cannot be a covariate.")
+    return covariates
+
+
+def _without(offered: Part, taken: Mapping[str, str]) -> Part:
+    """The covariates, less the columns that have another role."""
+    values = offered.values
+    if taken and is_frame(values):
+        values = values.drop(columns=list(taken), errors="ignore")
+    elif taken and is_instance(values, "jaxmom.host.files.sources", "FileSource"):
+        values = values.without(taken)
+    return Part("X", values, offered.labelled)

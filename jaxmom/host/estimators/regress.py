@@ -1,0 +1,262 @@
+"""Regression and instrumental variables, from formulas, tables and arrays."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmom.classical.fit import MomentFit
+from jaxmom.classical.linear import fit_regression, independent_covariates, regression_options
+from jaxmom.errors import InputError
+from jaxmom.host.data.encoders import encode_part
+from jaxmom.host.data.gather import gather
+from jaxmom.host.data.parts import Part, as_part, is_file, require_finite, to_host
+from jaxmom.host.data.records import Sample, computing, draw_sample, float_type_of, read_path
+from jaxmom.host.data.responses import as_response, check_response, resolve_link
+from jaxmom.host.results.classical_result import ClassicalFit, failure, finish, require_size
+from jaxmom.inference.bootstrap import Bootstrap
+from jaxmom.inference.estimate import Estimate
+from jaxmom.inference.status import Status
+from jaxmom.links import Link
+from jaxmom.numerics.arrays import to_numpy
+
+# Text in backticks is a column's name, and is matched only so that it is passed over.
+_STAGE = re.compile(r"`[^`]*`|\[((?:`[^`]*`|[^\[\]~`])+)~((?:`[^`]*`|[^\[\]~`])+)\]")
+# Staiger and Stock's rule of thumb.
+_WEAK = 10
+
+
+@dataclasses.dataclass
+class _Block:
+    """Named columns."""
+
+    values: np.ndarray
+    names: tuple[str, ...]
+
+    def only(self, kept: Any) -> "_Block":
+        if all(kept):
+            return self
+        names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
+        return _Block(self.values[:, np.asarray(kept, bool)], names)
+
+    def without(self, other: "_Block") -> "_Block":
+        return self.only([name not in other.names for name in self.names])
+
+
+def regress(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
+    link: str | Link | Callable[..., Any] = "identity",
+    intercept: bool = True,
+    weighting: str = "2sls",
+    center: bool = False,
+    clusters: Any = None,
+    lags: int | None = None,
+    weights: Any = None,
+    variance: str | Bootstrap = "robust",
+    max_steps: int = 200,
+    missing: str = "raise",
+    dtype: Any = None,
+) -> ClassicalFit:
+    """Least squares, instrumental variables, or a GLM's score equations, for few covariates.
+
+    Args:
+        X: a formula such as "y ~ a + C(b)" or "y ~ a + [price ~ cost + tax]", where brackets hold
+            the endogenous covariates and their instruments; or the exogenous covariates, as an
+            array, a DataFrame or a list of columns; or None for none.
+        y: the response or its column's name, unless the formula has it.
+        data: a DataFrame, a dict of columns or a table's path, in which names are looked up.
+        endogenous: covariates that may be correlated with the error: values, names or terms.
+        instruments: at least as many columns that are not, besides the exogenous covariates.
+        link: a link's name, a `Link` or a JAX function.
+        intercept: whether the model has one.
+        weighting: "2sls", or "two-step", "iterated" or "cue", which start from it.
+        variance: "robust"; a `Bootstrap`; or "model", for a binomial, Poisson or constant variance
+            according to the link.
+        center, clusters, lags, weights, max_steps, dtype: as in `gmm`.
+        missing: "raise", or "drop" to remove the rows that hold NaN or infinity.
+
+    Returns:
+        A fit whose `params` are the intercept, then the exogenous and the endogenous covariates. A
+        column that repeats earlier ones is left out and named, and its estimate is NaN.
+    """
+    with computing():
+        options = regression_options(
+            weighting,
+            variance=variance,
+            weights=weights,
+            clusters=clusters,
+            lags=lags,
+            center=center,
+            max_steps=max_steps,
+        )
+    if missing not in ("raise", "drop"):
+        raise InputError(f"missing must be 'raise' or 'drop', not {missing!r}.")
+    link, data = resolve_link(link), read_path(data)
+    parts = _gather(X, y, endogenous, instruments, data)
+    sample, options = draw_sample(parts, X if data is None else data, options, missing)
+    float_type = float_type_of(parts[1:] or parts, dtype)
+    response = as_response(sample.parts[0], sample.rows, float_type, unobserved=False)
+    if response.values.ndim != 1:
+        raise InputError(f"regress takes one response, but got {len(response.names)}.")
+    check_response(response, link, min_rows=2)
+    blocks = _encode(sample, float_type, intercept)
+    if any(response.names[0] in block.names for block in blocks):
+        raise InputError(f"The response {response.names[0]!r} cannot also be on the right side.")
+    names = ("Intercept",) * bool(intercept) + blocks[0].names + blocks[1].names
+    if len(set(names)) < len(names):
+        raise InputError("A covariate is named 'Intercept'. Rename it, or pass intercept=False.")
+
+    def run(blocks: list[_Block]) -> MomentFit:
+        counts = [len(block.names) for block in blocks]
+        require_size(sample, intercept + counts[0] + counts[2], intercept + sum(counts[:2]))
+        arrays = (
+            tuple(block.values for block in blocks)
+            if any(counts[1:])
+            else (blocks[0].values, None, None)
+        )
+        with computing(float_type):
+            return to_numpy(fit_regression(arrays, response.values, link, options, bool(intercept)))
+
+    used, fit = blocks, run(blocks)
+    if fit.status != Status.OK:
+        for block in blocks:
+            require_finite(block.values, block.names, sample.rows, "The covariate")
+        with computing(float_type):
+            used = _independent(blocks, sample, intercept)
+        if any(kept is not block for kept, block in zip(used, blocks, strict=True)):
+            fit = run(used)
+    if fit.status != Status.OK:
+        raise failure(fit, [], [], _ADVICE.get(Status(int(fit.status)), "Check the link."))
+
+    left_out = [
+        name for block, kept in zip(blocks, used, strict=True) for name in block.without(kept).names
+    ]
+    notes = [
+        f"{name!r} is constant or a combination of earlier columns, and was left out."
+        for name in left_out
+    ]
+    strength = fit.diagnostics.instrument_strength
+    if strength is not None and strength < _WEAK:
+        notes.append(
+            "The instruments are weak, so the estimates are biased and the intervals too short."
+        )
+    facts = {
+        "response": response.names[0]
+        + (f" (1 is {response.positive[0]})" if response.positive[0] else ""),
+        "link": link.name,
+        "endogenous": ", ".join(used[1].names) or None,
+        "instruments": ", ".join(used[2].names) or None,
+        "first-stage F": None if strength is None else f"{strength:.4g}",
+    }
+    fit = _spread(fit, names, np.array([name not in left_out for name in names]))
+    title = "Instrumental variables" if used[1].names else "Regression"
+    return finish(fit, title, sample, options, weighting=weighting, facts=facts, notes=notes)
+
+
+_ADVICE = {
+    Status.NOT_IDENTIFIED: "The instruments do not predict every endogenous covariate.",
+    Status.OUT_OF_RANGE: (
+        "A coefficient runs to infinity, as when the covariates separate a binary response, or a "
+        "group's counts are all 0."
+    ),
+    Status.REDUNDANT_MOMENTS: (
+        "Some moments have no variance, as when a dummy marks a single row or cluster. Try "
+        'weighting="2sls".'
+    ),
+    Status.NOT_CONVERGED: "Some covariates may be nearly collinear.",
+}
+
+
+def _gather(X: Any, y: Any, endogenous: Any, instruments: Any, data: Any) -> list[Part]:
+    """The response's part, and then one for each role that was given."""
+    stages = [match for match in _STAGE.finditer(X) if match[1]] if isinstance(X, str) else []
+    if stages:
+        if len(stages) > 1 or endogenous is not None or instruments is not None:
+            raise InputError("Give the endogenous covariates once: '[a + b ~ z1 + z2]'.")
+        before, after = X[: stages[0].start()], X[stages[0].end() :]
+        if before.rstrip()[-1:] not in ("~", "+") or after.lstrip()[:1] not in ("", "+"):
+            raise InputError("The brackets must be a term of their own: 'y ~ a + [b ~ z]'.")
+        X, (endogenous, instruments) = f"{before}1{after}", stages[0].groups()
+    if (endogenous is None) != (instruments is None):
+        raise InputError("Give both the endogenous covariates and their instruments, or neither.")
+
+    def read(role: str, value: Any, responses: dict[str, Any]) -> list[Part]:
+        listed = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+        named = any(isinstance(item, str) for item in (value, *responses.values())) or listed
+        if isinstance(value, str) and not responses and data is not None and value in data:
+            value = [value]
+        covariates, outcomes, _ = gather(value, responses, None, data if named else None)
+        if is_file(covariates.values):
+            raise InputError(f"regress needs {role} in memory. For many covariates, use glm.")
+        return [*outcomes, dataclasses.replace(covariates, role=role)]
+
+    if X is not None:
+        parts = read("X", X, {"y": y})
+    else:
+        parts = read("y", [y], {}) if isinstance(y, str) else [as_part("y", y)]
+    if endogenous is not None:
+        parts += read("endogenous", endogenous, {}) + read("instruments", instruments, {})
+    return parts
+
+
+def _encode(sample: Sample, dtype: np.dtype, intercept: bool) -> list[_Block]:
+    """The exogenous covariates, the endogenous ones and the instruments."""
+    blocks: dict[str, _Block] = dict.fromkeys(
+        ("X", "endogenous", "instruments"), _Block(np.empty((sample.size, 0), dtype), ())
+    )
+    for part in sample.parts[1:]:
+        if part.terms is None or len(part.terms) > 1:
+            values, encoder = encode_part(part, sample.rows)
+            if not intercept and any("[T." in name for name in encoder.names):
+                raise InputError(
+                    "Categories are coded against an intercept, so the model needs one."
+                )
+            blocks[part.role] = _Block(np.asarray(to_host(values), dtype), encoder.names)
+    exogenous, endogenous, instruments = blocks.values()
+    if both := set(endogenous.names) & set(instruments.names):
+        raise InputError(f"{both.pop()!r} is endogenous, so it cannot be an instrument.")
+    exogenous = exogenous.without(endogenous)
+    return [exogenous, endogenous, instruments.without(exogenous)]
+
+
+def _independent(blocks: list[_Block], sample: Sample, intercept: bool) -> list[_Block]:
+    """The blocks, less each column that is a combination of earlier ones."""
+    exogenous, count = blocks[0], len(blocks[0].names)
+    masks = [
+        np.asarray(
+            independent_covariates(
+                np.hstack([exogenous.values, other.values]), sample.weights, bool(intercept)
+            )
+        )
+        for other in blocks[1:]
+    ]
+    if not masks[0][count:].all():
+        name = blocks[1].names[masks[0][count:].argmin()]
+        raise InputError(
+            f"The endogenous {name!r} is constant, or a combination of other covariates."
+        )
+    return [exogenous.only(masks[0][:count]), blocks[1], blocks[2].only(masks[1][count:])]
+
+
+def _spread(fit: MomentFit, names: tuple[str, ...], kept: np.ndarray) -> MomentFit:
+    """The fit over all of `names`, with NaN for those that were left out."""
+
+    def pad(values: np.ndarray) -> np.ndarray:
+        padded = np.full((*values.shape[:-1], len(kept)), np.nan, values.dtype)
+        padded[..., kept] = values
+        return padded
+
+    return dataclasses.replace(
+        fit,
+        params=Estimate(pad(fit.params.value), pad(fit.params.se), names=names),
+        covariance=pad(pad(fit.covariance).T),
+        replicates=jax.tree.map(pad, fit.replicates),
+    )

@@ -1,0 +1,1 @@
+"""One result type, with its tables, rendering, plots and predictions."""
