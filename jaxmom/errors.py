@@ -1,6 +1,8 @@
-"""The errors that the host layer raises."""
+"""The errors that jaxmom raises. The core raises only `InputError`, for shapes and options."""
 
 import importlib
+import math
+import numbers
 from types import ModuleType
 
 
@@ -10,6 +12,9 @@ class InputError(ValueError):
 
 class EstimationError(RuntimeError):
     """The input is valid, but the estimator found no answer. The message names the cause."""
+
+    #: The `Status` of a classical fit that failed.
+    status: int | None = None
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -25,3 +30,15 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 class MissingExtraError(InputError, ImportError):
     """A feature needs an optional dependency that is not installed."""
+
+
+def require_whole(name: str, value: object, least: int, most: float = math.inf) -> int:
+    """`value` as an int, or an `InputError` if it is no whole number within the limits."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not least <= int(value) <= most
+    ):
+        limits = f", {least} or more" if math.isinf(most) else f" from {least} to {most}"
+        raise InputError(f"{name} must be a whole number{limits}; got {value!r}.")
+    return int(value)

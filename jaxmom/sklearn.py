@@ -8,16 +8,17 @@ from typing import Any, Self
 import numpy as np
 
 from jaxmom.errors import InputError, import_extra
-from jaxmom.highdim.glm.estimator import Model, response_moments
-from jaxmom.highdim.glm.prediction.features import is_wide
-from jaxmom.highdim.moments.rows import fixed_covariates
-from jaxmom.highdim.moments.seam import Design
-from jaxmom.host.data.inputs import Inputs, check_inputs
+from jaxmom.highdim.glm.prediction.predictor import Predictor
+from jaxmom.highdim.moments.seam import Strategy
+from jaxmom.highdim.plan import Plan
+from jaxmom.highdim.preparation import is_wide
+from jaxmom.host.data.inputs import check_inputs
+from jaxmom.host.data.parts import Data
 from jaxmom.host.data.responses import MIN_ROWS, check_response, resolve_link
-from jaxmom.host.diagnostics import diagnose
-from jaxmom.host.estimators.fitting import computing, prepare_inputs
-from jaxmom.host.results.prediction import Predictor, fit_predictor
-from jaxmom.links import Link, identity, log
+from jaxmom.host.estimators.fitting import Fitting
+from jaxmom.host.results.prediction import fit_predictor, predictions
+from jaxmom.links import Link, LinkLike
+from jaxmom.numerics.arrays import to_numpy
 
 import_extra("sklearn", "sklearn", "jaxmom.sklearn")
 
@@ -29,26 +30,23 @@ __all__ = ["MomentClassifier", "MomentRegressor"]
 
 
 class _MomentEstimator(BaseEstimator):
-    link: Any
-    covariance: Any
+    link: str | LinkLike
+    covariance: Strategy | None
     predictor_: Predictor
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, link: Link) -> None:
+    def _fit(self, X: Any, y: np.ndarray, link: Link) -> None:
         inputs = check_inputs(X, {"y": y}, dtype=np.float64)
         check_response(inputs.responses["y"], link)
-        model = Model(link, fixed_covariates(len(y), None, np.float64), np.array([], np.int32))
-        needs_design = self.covariance is not None or is_wide(len(X), X.shape[1], 1)
-        design = self._design(inputs, model) if needs_design else None
-        self.predictor_ = fit_predictor(inputs, model, design)
+        X, y, asked = inputs.X, inputs.responses["y"].values, Plan(link, self.covariance)
+        if self.covariance is not None or is_wide(len(X), X.shape[1], 1):
+            fitting = Fitting("glm", inputs, asked)
+            with fitting.computing():
+                fitting.plan()
+                X = fitting.prepared
+                # This refuses a stated Σ that the data contradict.
+                fitting.check_rows(to_numpy(X.moments(y[:, None]).row_norms))
+        self.predictor_ = fit_predictor(X, y, Plan(link))
         self.signal_ = float(self.predictor_.signal)
-
-    def _design(self, inputs: Inputs, model: Model) -> Design:
-        with computing(inputs):
-            prepared = prepare_inputs(inputs, self.covariance)
-            moments = response_moments(prepared.design, model, inputs.responses["y"].values, None)
-            # This refuses a stated Σ that the data contradict.
-            diagnose(prepared, moments.row_norms)
-        return prepared.design
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "predictor_")
@@ -69,7 +67,7 @@ class MomentClassifier(ClassifierMixin, _MomentEstimator):
         predictor_: all that prediction uses.
     """
 
-    def __init__(self, link: Any = "logit", covariance: Any = None) -> None:
+    def __init__(self, link: str | LinkLike = "logit", covariance: Strategy | None = None) -> None:
         self.link = link
         self.covariance = covariance
 
@@ -86,21 +84,20 @@ class MomentClassifier(ClassifierMixin, _MomentEstimator):
                 "sklearn.multiclass.OneVsRestClassifier(MomentClassifier())."
             )
         link = resolve_link(self.link)
-        if link.fn in (log.fn, identity.fn):
-            raise InputError(f"The {link.name} link does not give a probability.")
+        link.require_probability("a classifier")
         self._fit(X, coded, link)
         self.classes_ = classes
         self.coef_ = self.predictor_.coef[None]
         self.intercept_ = np.array([self.predictor_.intercept])
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Data) -> np.ndarray:
         """The probability of each class, m x 2."""
         X = self._new_rows(X)
-        second = self.predictor_(X)
+        second = predictions(self.predictor_, X)
         return np.column_stack([1 - second, second])
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """The likelier class of each row."""
         likelier = self.predict_proba(X).argmax(1)
         return self.classes_[likelier]
@@ -124,7 +121,9 @@ class MomentRegressor(RegressorMixin, _MomentEstimator):
         predictor_: all that prediction uses.
     """
 
-    def __init__(self, link: Any = "identity", covariance: Any = None) -> None:
+    def __init__(
+        self, link: str | LinkLike = "identity", covariance: Strategy | None = None
+    ) -> None:
         self.link = link
         self.covariance = covariance
 
@@ -135,7 +134,7 @@ class MomentRegressor(RegressorMixin, _MomentEstimator):
         self.coef_, self.intercept_ = self.predictor_.coef, float(self.predictor_.intercept)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """E[y | X] for each row."""
         X = self._new_rows(X)
-        return self.predictor_(X)
+        return predictions(self.predictor_, X)

@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 import jaxmom as jm
 from benchmarks.speed.timing import Case
-from benchmarks.studies import plink
+from benchmarks.studies.plink import simulate
 
 
 def scratch():
@@ -55,7 +55,7 @@ def parquet(n, p):
 
 def plink(n, p):
     folder = scratch()
-    plink.simulate(folder, n, p)
+    simulate(folder, n, p)
     path = folder / "g.bed"
     return Case(
         lambda: jm.glm(path, "phenotype", link="identity"),

@@ -18,15 +18,15 @@ def draw_response(rng, link, index):
     return (rng.poisson(mean) if link == "log" else rng.random(index.shape) < mean).astype(float)
 
 
-def covers(estimate, truth):
-    """Whether each 95% interval holds the truth. A NaN interval does not."""
-    low, high = estimate.interval()
+def covers(estimate, truth, level=0.95):
+    """Whether each interval holds the truth. A NaN interval does not."""
+    low, high = estimate.interval(level)
     return np.asarray((low <= truth) & (truth <= high))
 
 
 def stack(fits):
     """Fits of the same structure as one batched fit, without what only `delta` needs."""
-    fits = [dataclasses.replace(fit, uncertainty=None) for fit in fits]
+    fits = [dataclasses.replace(fit, uncertainty=None, row_norms=None) for fit in fits]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
 
 

@@ -1,8 +1,9 @@
 """Bias and coverage of means and treatment effects.
 
-python -m benchmarks.studies.effects [normal] [strategies] [missing] [binary] [few] [real] [wide] [N]
+python -m benchmarks.studies.effects [PART ...] [N]
 
-N is the number of replicates. "real" and "wide" need JAXMOM_DATA.
+The parts are normal, strategies, missing, binary, few, real and wide. N is the number of
+replicates. "real" and "wide" need JAXMOM_DATA.
 """
 
 import dataclasses
@@ -16,10 +17,6 @@ import jaxmom as jm
 from benchmarks.studies.calibration import covers, header, outside_design, row
 from benchmarks.studies.designs import draw_coefficients, narrow_designs, standardised
 from jaxmom import core
-from jaxmom.highdim.effects.doubly_robust import fit_doubly_robust
-from jaxmom.highdim.effects.estimators import fit_moments, make_study, study_moments
-from jaxmom.highdim.preparation import prepare
-from jaxmom.numerics.blocks import as_matrix
 
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(60)
 MASSES = MASSES / MASSES.sum()
@@ -203,17 +200,14 @@ def simulate_on(X, rng, replicates, kind="dense"):
 
 def default_fits(X, treated, y):
     """The method that the host picks for the first replicate, with the work on X done once."""
-    method = jm.treatment_effect(X, treated[0], y[0]).method
-    design = prepare(as_matrix(X), getattr(jm, method.covariance)(), None, X.dtype)[1]
+    first = jm.treatment_effect(X, treated[0], y[0])
+    prepared = core.prepare(X, covariance=first.plan.covariance)
 
     def fit(treated, y):
-        study = make_study(y, True, treated, core.logit, False)
-        if method.estimator == "doubly_robust":
-            return fit_doubly_robust(design, study, None)
-        return fit_moments(study, *study_moments(design, study, X.dtype, None), method.heavy_tails)
+        return core.treatment_effect(prepared, treated, y, plan=first.plan)
 
     data = zip(treated, y, strict=True)
-    return method, repeat(fit, lambda _: next(data), len(y))
+    return first.method, repeat(fit, lambda _: next(data), len(y))
 
 
 def on_designs(designs, replicates, kinds):

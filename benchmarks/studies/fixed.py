@@ -56,7 +56,7 @@ def mice_design(p):
     return lambda rng: (X, C, X - basis @ (basis.T @ X))
 
 
-def exposure(odds_ratio, p, inside, replicates, likelihood=0):
+def exposure(odds_ratio, p, inside, replicates, likelihood=0, level=0.95):
     """The log odds ratio's median, coverage and rejection rate, and maximum likelihood's median."""
     rng, n, results, peers = np.random.default_rng(0), 1600, [], []
     for count in range(replicates):
@@ -67,7 +67,7 @@ def exposure(odds_ratio, p, inside, replicates, likelihood=0):
         both = np.column_stack([exposed, X])
         estimate = jm.glm(both, y).coef[0] if inside else jm.glm(X, y, adjust=exposed).adjusted[0]
         results.append(
-            [estimate.value, covers(estimate, np.log(odds_ratio)), estimate.p_value < 0.05]
+            [estimate.value, covers(estimate, np.log(odds_ratio), level), estimate.p_value < 0.05]
         )
         if count < likelihood:
             from sklearn.linear_model import LogisticRegression
@@ -80,7 +80,7 @@ def exposure(odds_ratio, p, inside, replicates, likelihood=0):
     return np.median(values), kept.mean(), rejected.mean(), np.median(peers) if peers else ""
 
 
-def case_control(prevalence, strategy, adjust, replicates):
+def case_control(prevalence, strategy, adjust, replicates, level=0.95):
     """The mean and coverage of a liability-scale heritability of 0.5. Half the rows are cases."""
     rng, n, results = np.random.default_rng(0), 1000, []
     p, effects = (300 if strategy == "FullSample" else 1200), np.array([0.6, 0.4]) * adjust
@@ -97,7 +97,7 @@ def case_control(prevalence, strategy, adjust, replicates):
         X += np.outer(rows[:, 2] - X @ alpha, alpha)
         options = {"adjust": rows[:, :2] if adjust else None, "covariance": STRATEGIES[strategy]}
         fit = jm.glm(X, y, prevalence=prevalence, **options)
-        results.append([fit.heritability.value, covers(fit.heritability, 0.5)])
+        results.append([fit.heritability.value, covers(fit.heritability, 0.5, level)])
     return tuple(np.mean(results, 0))
 
 

@@ -15,8 +15,6 @@ from scipy.signal import lfilter
 
 import jaxmom as jm
 from benchmarks.studies.calibration import covers, draw_response, header, row, stack
-from jaxmom.highdim.glm.estimator import Model, fit_design
-from jaxmom.highdim.preparation import prepare
 from jaxmom.links import LINKS
 
 N, RHO, INDEX_MEAN = 1000, 0.5, -0.5
@@ -66,11 +64,10 @@ def run(known, ratio, kind, cells, replicates, n=N):
     fits = {cell: [] for cell in cells}
     for _ in range(replicates):
         centred = draw_centred(rng, kind, n, p)
-        fixed, design = prepare(jax.device_put(centred + 1), strategy, None, np.float64)
+        prepared = jm.core.prepare(jax.device_put(centred + 1), covariance=strategy)
         for link, signal in cells:
             y = draw_response(rng, link, INDEX_MEAN + np.sqrt(signal) * centred @ alpha)
-            model = Model(LINKS[link], fixed, np.zeros(0, np.int32))
-            fit = fit_design(design, model, y, "moments", False, None)
+            fit = jm.core.glm(prepared, y, link=LINKS[link])
             fits[link, signal].append(jax.tree.map(np.asarray, stack([fit])))
     for (link, signal), batch in fits.items():
         fit = jax.tree.map(lambda *leaves: np.concatenate(leaves), *batch)

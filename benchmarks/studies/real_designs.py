@@ -25,12 +25,12 @@ def simulate(X, kind, signal, replicates):
     return alpha.T, draw_response(rng, "logit", X @ alpha - 0.5).T
 
 
-def run(X, kind, signal, replicates):
+def run(X, kind, signal, replicates, level=0.95):
     results = []
     for alpha, y in zip(*simulate(X, kind, signal, replicates), strict=True):
         fit = jm.glm(X, y)
         results.append(
-            [fit.signal.value, covers(fit.signal, signal), covers(fit.coef, alpha).mean()]
+            [fit.signal.value, covers(fit.signal, signal, level), covers(fit.coef, alpha).mean()]
         )
     values, kept, coef = np.array(results).T
     return {"ratio": np.median(values) / signal, "signal": kept.mean(), "coef": coef.mean()}

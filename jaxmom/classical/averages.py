@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxmom.inference.sandwich import Sampling
 from jaxmom.numerics.arrays import matmul
+from jaxmom.numerics.blocks import sum_blocks
 from jaxmom.numerics.derivatives import with_derivative
 
 # Numbers that a block's work holds: on a CPU they stay in cache, and on a GPU they fill the card.
@@ -37,7 +38,8 @@ class Averages(NamedTuple):
 Evaluate = Callable[[Array], Averages]
 # Maps b rows to their moments, b x m, and to those moments' derivatives: as a k x b x m array, or
 # as a pair (b x m, b x k) whose outer products they are, or as None.
-BlockMoments = Callable[[Any], tuple[Array, Any]]
+Derivatives = Array | tuple[Array, Array] | None
+BlockMoments = Callable[[Any], tuple[Array, Derivatives]]
 
 
 def differentiate_rows(moments: Callable[[Array, Any], Array], theta: Array) -> BlockMoments:
@@ -56,14 +58,16 @@ def average(block_moments: BlockMoments, data: Any, sampling: Sampling, width: i
     """Averages over all rows, in blocks. `width` is how many numbers one row's work holds."""
     weights, masses, total = sampling.masses()
 
-    def summarise(block: Any, weights: Array | None, masses: Array | None) -> tuple[Any, Any]:
-        terms, slopes = block_moments(block)
+    def summarise(block: Any, rows: tuple[Array | None, Array | None]) -> tuple[Any, Array | None]:
+        (terms, slopes), (weights, masses) = block_moments(block), rows
         # A moment equal to 1 gives the sums that centring needs, without a second pass.
         padded = jnp.pad(terms, ((0, 0), (0, int(sampling.center))), constant_values=1)
         sums = _sums(terms, slopes, padded if sampling.independent else None, weights, masses)
         return sums, None if sampling.independent else _scale(padded, weights)
 
-    (mean, jacobian, products), terms = _sum_blocks(summarise, data, weights, masses, width)
+    cached = max(_CPU_BLOCK // width, min(_FEWEST_ROWS, _MOST_WORK // width))
+    size = max(cached if jax.default_backend() == "cpu" else _GPU_BLOCK // width, 1)
+    (mean, jacobian, products), terms = sum_blocks(summarise, data, (weights, masses), size)
     mean, jacobian = mean / total, jacobian / total
     covariance = (products if terms is None else sampling.products(terms)) / total / total
     if sampling.center:
@@ -76,7 +80,13 @@ def _scale(rows: Array, factors: Array | None) -> Array:
     return rows if factors is None else rows * factors.reshape(-1, *[1] * (rows.ndim - 1))
 
 
-def _plain_sums(terms: Array, slopes: Any, factors: Any, weights: Any, masses: Any) -> Any:
+def _plain_sums(
+    terms: Array,
+    slopes: Derivatives,
+    factors: Array | None,
+    weights: Array | None,
+    masses: Array | None,
+) -> tuple[Array, Array, Array | None]:
     """Σ mass·g, Σ mass·∂g/∂θ and Σ weight·mass·ffᵀ, for the terms g and the factors f."""
     if isinstance(slopes, tuple):
         jacobian = matmul(_scale(slopes[0], masses).T, slopes[1])
@@ -90,7 +100,13 @@ def _plain_sums(terms: Array, slopes: Any, factors: Any, weights: Any, masses: A
     return _scale(terms, masses).sum(0), jacobian, products
 
 
-def _fused_sums(terms: Array, slopes: Any, factors: Any, weights: Any, masses: Any) -> Any:
+def _fused_sums(
+    terms: Array,
+    slopes: Derivatives,
+    factors: Array | None,
+    weights: Array | None,
+    masses: Array | None,
+) -> tuple[Array, Array, Array | None]:
     """`_plain_sums`, in a single loop where that is faster."""
     m = terms.shape[1]
     k = 0 if slopes is None else slopes[1].shape[1] if isinstance(slopes, tuple) else len(slopes)
@@ -119,40 +135,3 @@ def _columns(matrix: Array) -> list[Array]:
 
 
 _sums = with_derivative(_fused_sums, functools.partial(jax.jvp, _plain_sums))
-
-
-def _sum_blocks(
-    fn: Callable[[Any, Any, Any], tuple[Any, Any]], data: Any, weights: Any, masses: Any, width: int
-) -> tuple[Any, Array | None]:
-    """Sums `fn`'s first results over blocks, and joins its second along the rows."""
-    first = jax.tree.leaves(data)[0]
-    n = len(first)
-    size = max(_CPU_BLOCK // width, min(_FEWEST_ROWS, _MOST_WORK // width), 1)
-    count = n // (size if jax.default_backend() == "cpu" else max(_GPU_BLOCK // width, 1))
-    if count < 2:
-        return fn(data, weights, masses)
-    size = -(-n // count)
-    count = -(-n // size)
-
-    @jax.jit
-    def one(index: Array) -> tuple[Any, Any]:
-        # The last block steps back to stay full, and gives no mass to the rows it repeats.
-        start = jnp.minimum(index * size, n - size)
-        block, block_weights, block_masses = jax.tree.map(
-            lambda x: lax.dynamic_slice_in_dim(x, start, size), (data, weights, masses)
-        )
-        new = (start + jnp.arange(size) >= index * size).astype(first.dtype)
-        return fn(block, block_weights, _scale(new, block_masses))
-
-    @jax.checkpoint  # reverse mode reads each block again, rather than keeping its derivatives
-    def step(total: Any, index: Array) -> tuple[Any, Any]:
-        sums, terms = one(index)
-        return jax.tree.map(jnp.add, total, sums), terms
-
-    indices = jnp.arange(count)
-    shapes = one.eval_shape(jax.ShapeDtypeStruct((), indices.dtype))[0]
-    total, terms = lax.scan(step, jax.tree.map(jnp.zeros_like, shapes), indices)
-    if terms is None:
-        return total, None
-    whole = terms[:-1].reshape(-1, terms.shape[2])
-    return total, jnp.concatenate([whole, terms[-1, count * size - n :]])

@@ -1,12 +1,10 @@
 """Ready moment conditions for one row. To stack several, return them in a tuple or a dict."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmom.links import Link, as_link, identity
+from jaxmom.links import LinkLike, as_link, identity
 from jaxmom.numerics.arrays import matmul
 
 
@@ -15,7 +13,7 @@ def instrumental_variables(
     x: ArrayLike,
     y: ArrayLike,
     instruments: ArrayLike,
-    link: Link | Callable[[Array], Array] = identity,
+    link: LinkLike = identity,
 ) -> Array:
     """z·(y − φ(xᵀθ)): the error is uncorrelated with the instruments z.
 
@@ -24,9 +22,7 @@ def instrumental_variables(
     return jnp.asarray(instruments) * (y - as_link(link)(matmul(jnp.asarray(x), theta)))
 
 
-def glm_score(
-    link: Link | Callable[[Array], Array], theta: Array, x: ArrayLike, y: ArrayLike
-) -> Array:
+def glm_score(link: LinkLike, theta: Array, x: ArrayLike, y: ArrayLike) -> Array:
     """x·(y − φ(xᵀθ)). For the logit, log and identity links this is the likelihood's score."""
     return instrumental_variables(theta, x, y, x, link)
 

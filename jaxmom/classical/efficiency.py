@@ -8,9 +8,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmom.classical.fit import MomentFit
-from jaxmom.classical.options import OptionError, as_arrays, as_pytree
-from jaxmom.inference.estimate import array_library
-from jaxmom.numerics.arrays import cast, float_type
+from jaxmom.classical.options import as_arrays, as_pytree
+from jaxmom.errors import InputError
+from jaxmom.numerics.arrays import array_library, cast, float_type
 from jaxmom.numerics.pytrees import pytree
 
 
@@ -36,10 +36,10 @@ def relative_efficiency(first: Any, second: Any) -> Efficiency:
     """
     ours, theirs = _covariance(first), _covariance(second)
     if ours.shape != theirs.shape:
-        raise OptionError(
+        raise InputError(
             f"The two have {len(ours)} and {len(theirs)} parameters, and must have the same."
         )
-    if isinstance(first, MomentFit) and isinstance(second, MomentFit):
+    if hasattr(first, "params") and hasattr(second, "params"):
         order = _matching_order(first, second)
         theirs = theirs[np.ix_(order, order)]
     xp = array_library(ours if isinstance(ours, jax.Array) else theirs)
@@ -51,7 +51,7 @@ def relative_efficiency(first: Any, second: Any) -> Efficiency:
         ]
         joint = xp.exp(xp.log(each).mean() + xp.log(spectra[1] / spectra[0]).mean())
     tied = xp.minimum(spectra[0][0], spectra[1][0]) < 100 * xp.finfo(each.dtype).eps
-    if isinstance(first, MomentFit):
+    if hasattr(first, "params"):
         leaves, structure = jax.tree.flatten(first.params.value)
         parts = xp.split(each, np.cumsum([leaf.size for leaf in leaves])[:-1])
         each = structure.unflatten(
@@ -84,10 +84,10 @@ def fisher_information(log_density: Callable[[Any, Any], Any], params: Any, data
 
 
 def _covariance(source: Any) -> Any:
-    matrix = source.covariance if isinstance(source, MomentFit) else source
+    matrix = getattr(source, "covariance", source)
     matrix = array_library(matrix).atleast_2d(matrix)
     if matrix.shape != (len(matrix),) * 2:
-        raise OptionError(f"Expected a fit or a square matrix, but got shape {matrix.shape}.")
+        raise InputError(f"Expected a fit or a square matrix, but got shape {matrix.shape}.")
     return matrix
 
 
@@ -99,7 +99,7 @@ def _matching_order(first: MomentFit, second: MomentFit) -> list[int]:
     vectors = all(hasattr(fit.params.value, "shape") for fit in (first, second))
     if vectors and None in (first.params.names, second.params.names):
         return list(range(len(ours)))
-    raise OptionError(f"The fits' parameters cannot be matched by name: {ours} and {theirs}.")
+    raise InputError(f"The fits' parameters cannot be matched by name: {ours} and {theirs}.")
 
 
 def _labels(fit: MomentFit) -> list[Hashable]:

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxmom.classical.distributions import FAMILIES, SCALAR_FAMILIES, VECTOR_FAMILIES, categorical
 from jaxmom.classical.family import Family
 from jaxmom.classical.fit import MomentFit, fit_problem, transform
 from jaxmom.classical.matching import matching_problem, sample_moments
-from jaxmom.classical.options import OptionError, Options, as_arrays, flat_moments, read_options
+from jaxmom.classical.options import Options, as_arrays, flat_moments, read_options
+from jaxmom.errors import InputError
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import cast, float_type
@@ -25,10 +27,11 @@ def fit_family(
     x: Any,
     *,
     categories: int | None = None,
-    start: Any = None,
-    clusters: Any = None,
+    start: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     variance: str | Bootstrap = "robust",
     max_steps: int = 200,
 ) -> MomentFit:
@@ -43,14 +46,19 @@ def fit_family(
         x: n observations.
         categories: for "categorical", the count K of categories, which `x` codes as 0, …, K − 1.
         start: the first η. Only a family with an unusual domain needs one.
-        clusters, lags, weights, variance, max_steps: as in `gmm`.
+        where, clusters, lags, weights, variance, max_steps: as in `gmm`.
 
     Returns:
         A fit with the usual parameters in `params`, and η in `natural`. The status is
         OUT_OF_RANGE where the likelihood has no maximum.
     """
     options = read_options(
-        variance=variance, weights=weights, clusters=clusters, lags=lags, max_steps=max_steps
+        variance=variance,
+        where=where,
+        weights=weights,
+        clusters=clusters,
+        lags=lags,
+        max_steps=max_steps,
     )
     return fit_exponential(find_family(family, categories), as_arrays(x), as_arrays(start), options)
 
@@ -58,16 +66,16 @@ def fit_family(
 def find_family(family: str | Family, categories: int | None) -> Family:
     """A `Family` as it is, or the one with this name."""
     if (family == "categorical") != (categories is not None):
-        raise OptionError('categories= is needed for the "categorical" family, and for no other.')
+        raise InputError('categories= is needed for the "categorical" family, and for no other.')
     if categories is not None:
         if categories < 2:
-            raise OptionError(f"A categorical family needs 2 categories or more; got {categories}.")
+            raise InputError(f"A categorical family needs 2 categories or more; got {categories}.")
         return categorical(categories)
     if isinstance(family, Family):
         return family
     if not isinstance(family, str) or family not in FAMILIES:
         listed = ", ".join(map(repr, [*FAMILIES, "categorical"]))
-        raise OptionError(f"There is no family {family!r}. Choose {listed}, or pass a Family.")
+        raise InputError(f"There is no family {family!r}. Choose {listed}, or pass a Family.")
     return FAMILIES[family]
 
 
@@ -75,8 +83,7 @@ def find_family(family: str | Family, categories: int | None) -> Family:
 def fit_exponential(family: Family, x: Any, start: Any, options: Options) -> MomentFit:
     """`fit_family`, once its arguments are all pytrees."""
     dtype = float_type(x)
-    x = cast(x, dtype)
-    sampling = options.sampling(x, dtype)
+    x, sampling = options.sample(cast(x, dtype), dtype)
     check_shape(family, x)
     shift = None
     if family.translate is not None:
@@ -93,9 +100,9 @@ def fit_exponential(family: Family, x: Any, start: Any, options: Options) -> Mom
         start = _probe(family, mean) if family.guess is None else family.guess(mean)
     start = jnp.atleast_1d(cast(start, dtype))
     if start.shape != mean.shape:
-        raise OptionError(f"The start must hold {len(mean)} natural parameters; got {start.shape}.")
-    problem = matching_problem(statistic, family.mean, x, start, options)
-    fit = fit_problem(problem, options.variance, lambda s: -s.averages.jacobian / sampling.rows)
+        raise InputError(f"The start must hold {len(mean)} natural parameters; got {start.shape}.")
+    problem = matching_problem(statistic, family.mean, x, sampling, start, options)
+    fit = fit_problem(problem, options.variance, lambda s: -s.averages.jacobian / sampling.size)
     if family.guess is not None:
         # A guess from finite moments breaks down only on the boundary of their range.
         degenerate = (fit.status == Status.NOT_FINITE) | (fit.status == Status.NOT_IDENTIFIED)
@@ -118,9 +125,9 @@ def check_shape(family: Family, x: Any) -> None:
     shape = getattr(x, "shape", None)
     if family in VECTOR_FAMILIES:
         if shape is None or len(shape) != 2:
-            raise OptionError(f"The {family.name} family needs an n x d matrix; got shape {shape}.")
+            raise InputError(f"The {family.name} family needs an n x d matrix; got shape {shape}.")
     elif (family in SCALAR_FAMILIES or family.name == "categorical") and len(shape or ()) != 1:
-        raise OptionError(f"The {family.name} family needs a vector; got shape {shape}.")
+        raise InputError(f"The {family.name} family needs a vector; got shape {shape}.")
 
 
 def _probe(family: Family, mean: Array) -> Array:

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxmom.classical.search import Solution, efficient_whitener, moment_sizes
-from jaxmom.classical.solve import Problem, solve
+from jaxmom.classical.search import Optimum, efficient_whitener, moment_sizes
+from jaxmom.classical.solve import Problem, solve_problem
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.chi_square import ChiSquareTest, quadratic_form, wald
-from jaxmom.inference.delta import delta, dense_variance
+from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.sandwich import sandwich
 from jaxmom.inference.status import Status
@@ -25,7 +25,7 @@ from jaxmom.numerics.serial import serial
 
 
 @pytree
-class Diagnostics:
+class SolverState:
     """The state in which the solver stopped. It is kept whether or not the fit failed.
 
     Attributes:
@@ -39,17 +39,17 @@ class Diagnostics:
             Donald's, which assumes independent errors of one variance); else None.
     """
 
-    point: Any
-    moments: Any
-    jacobian: Any
-    moment_covariance: Any
-    first_step: Any
-    steps: Any
-    instrument_strength: Any = None
+    point: Array
+    moments: Array
+    jacobian: Array
+    moment_covariance: Array
+    first_step: Array | None
+    steps: Array
+    instrument_strength: Array | None = None
 
 
 @pytree
-class MomentFit:
+class MomentFit(Fit):
     """A method-of-moments fit. If it failed, its estimates are NaN.
 
     Attributes:
@@ -64,63 +64,58 @@ class MomentFit:
     """
 
     params: Estimate
-    covariance: Any
+    covariance: Array
     j_test: ChiSquareTest
-    status: Any
-    diagnostics: Diagnostics
+    status: Array
+    diagnostics: SolverState
     replicates: Any = None
-    failed_replicates: Any = None
+    failed_replicates: Array | None = None
     natural: Estimate | None = None
 
-    def delta(self, fn: Callable[[Any], Any]) -> Estimate:
-        """Estimates a JAX function of the parameters, by the delta method.
+    def point(self) -> Any:
+        """θ."""
+        return self.params.value
 
-        `fn` may read its argument as θ itself, by the parameters' names, or as `.params`.
-        """
+    def variance(self, gradient: Any) -> Array:
+        """The variance of the linear combination with these weights."""
+        flat = ravel_pytree(gradient)[0]
+        return matmul(flat, matmul(self._estimated(), flat))
 
-        def run(fn: Callable[[Any], Any], point: Any, covariance: Array) -> Estimate:
-            found = delta(fn, point, dense_variance(covariance))
-            se = jax.tree.map(lambda v, s: jnp.where(jnp.isnan(v), v, s), found.value, found.se)
-            return Estimate(found.value, se)
+    def _estimated(self) -> Array:
+        # A parameter that was left out spoils only the functions that use it.
+        known = ~jnp.isnan(ravel_pytree(self.params.value)[0])
+        return jnp.where(known[:, None] & known[None], self.covariance, 0)
 
-        return self._apply(run, fn)
+    def reading(self, fn: Callable[[Any], Any], point: Any) -> Callable[[Any], Any]:
+        """`fn` as a function of θ, whichever view of θ it was written for."""
+        views: list[Callable[[Any], Any]] = [lambda theta: theta]
+        if (names := self.params.names) is not None:
+            views.append(lambda theta: dict(zip(names, theta, strict=True)))
+        views += [lambda theta, view=view: SimpleNamespace(params=view(theta)) for view in views]
+        errors = []
+        for view in views:
+            try:
+                jax.eval_shape(lambda theta, view=view: fn(view(theta)), point)
+            except (AttributeError, IndexError, KeyError, TypeError) as error:
+                errors.append(error)
+            else:
+                return lambda theta, view=view: fn(view(theta))
+        raise next((error for error in errors if isinstance(error, KeyError)), errors[0])
 
     def wald(self, restriction: Callable[[Any], Any]) -> ChiSquareTest:
         """Tests that a JAX function of the parameters, as in `delta`, is 0 in every output."""
-        return self._apply(wald, restriction)
 
-    def _apply(self, method: Callable[..., Any], fn: Callable[[Any], Any]) -> Any:
         @stage
-        def run(point: Any, covariance: Array) -> Any:
-            # A parameter that was left out spoils only the functions that use it.
-            known = ~jnp.isnan(ravel_pytree(point)[0])
-            covariance = jnp.where(known[:, None] & known[None], covariance, 0)
-            return method(_reading(fn, point, self.params.names), point, covariance)
+        def run(point: Any) -> ChiSquareTest:
+            return wald(self.reading(restriction, point), point, self._estimated())
 
-        return call_like(self.covariance, run, self.params.value, self.covariance)
-
-
-def _reading(fn: Callable[[Any], Any], point: Any, names: Any) -> Callable[[Any], Any]:
-    """`fn` as a function of θ, whichever view of θ it was written for."""
-    views: list[Callable[[Any], Any]] = [lambda theta: theta]
-    if names is not None:
-        views.append(lambda theta: dict(zip(names, theta, strict=True)))
-    views += [lambda theta, view=view: SimpleNamespace(params=view(theta)) for view in views]
-    errors = []
-    for view in views:
-        try:
-            jax.eval_shape(lambda theta, view=view: fn(view(theta)), point)
-        except (AttributeError, IndexError, KeyError, TypeError) as error:
-            errors.append(error)
-        else:
-            return lambda theta, view=view: fn(view(theta))
-    raise next((error for error in errors if isinstance(error, KeyError)), errors[0])
+        return call_like(self.covariance, run, self.params.value)
 
 
 def fit_problem(
     problem: Problem,
     variance: str | Bootstrap,
-    model_covariance: Callable[[Solution], Array] | None = None,
+    model_covariance: Callable[[Optimum], Array] | None = None,
 ) -> MomentFit:
     """Solves `problem`, and adds its inference. The parameters are a vector: see `transform`.
 
@@ -129,7 +124,7 @@ def fit_problem(
         variance: "robust", "model" or a `Bootstrap`.
         model_covariance: gives the covariance of the mean moments that the model implies.
     """
-    solution = solve(problem)
+    solution = solve_problem(problem)
     point, (mean, jacobian, covariance), whitener = solution[:3]
     if variance == "model":
         assert model_covariance is not None
@@ -138,7 +133,7 @@ def fit_problem(
     if problem.weighting == "exact":
         statistic = jnp.zeros_like(statistic)
     elif problem.weighting == "fixed":
-        sizes = lax.stop_gradient(moment_sizes(point, solution.averages, problem.sampling.rows))
+        sizes = lax.stop_gradient(moment_sizes(point, solution.averages, problem.sampling.size))
         statistic = _unexplained(
             mean / sizes, jacobian / sizes[:, None], covariance / jnp.outer(sizes, sizes)
         )
@@ -162,7 +157,7 @@ def fit_problem(
         usable(spread),
         ChiSquareTest(usable(statistic), len(mean) - len(point)),
         status,
-        Diagnostics(point, *solution.averages, first_step, solution.steps),
+        SolverState(point, *solution.averages, first_step, solution.steps),
         None if replicates is None else usable(replicates),
         failed,
     )
@@ -200,14 +195,16 @@ def _unexplained(mean: Array, jacobian: Array, covariance: Array) -> Array:
 
 
 def _bootstrap(
-    problem: Problem, solution: Solution, bootstrap: Bootstrap
+    problem: Problem, solution: Optimum, bootstrap: Bootstrap
 ) -> tuple[Array, Array, Array]:
     """The replicates, how many of them failed, and the covariance of the others."""
     start = lax.stop_gradient(solution.point)
 
     def replicate(key: Array) -> Array:
         sampling = problem.sampling.resample(key, start.dtype)
-        drawn = solve(dataclasses.replace(problem, sampling=sampling, start=start, attempts=1))
+        drawn = solve_problem(
+            dataclasses.replace(problem, sampling=sampling, start=start, attempts=1)
+        )
         return jnp.where(drawn.status == Status.OK, drawn.point, jnp.nan)
 
     elements = problem.sampling.rows * (solution.averages.jacobian.size + len(solution.whitener))

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from jaxmom.classical.averages import Evaluate, average, differentiate_rows
-from jaxmom.classical.fit import Diagnostics, MomentFit, fit_problem, transform
+from jaxmom.classical.fit import MomentFit, SolverState, fit_problem, transform
 from jaxmom.classical.options import (
-    OptionError,
     Options,
     as_arrays,
     as_pytree,
@@ -22,12 +22,12 @@ from jaxmom.classical.options import (
     flat_moments,
     read_options,
 )
-from jaxmom.classical.search import Solution
+from jaxmom.classical.search import Optimum
 from jaxmom.classical.solve import Problem
+from jaxmom.errors import InputError
 from jaxmom.inference.bootstrap import Bootstrap
-from jaxmom.inference.estimate import array_library
 from jaxmom.inference.sandwich import Sampling
-from jaxmom.numerics.arrays import cast, float_type
+from jaxmom.numerics.arrays import array_library, cast, float_type
 from jaxmom.numerics.compilation import stage
 
 
@@ -36,12 +36,13 @@ def gmm(
     data: Any,
     start: Any,
     *,
-    weighting: Any = "iterated",
-    first_weight: Any = None,
+    weighting: str | ArrayLike = "iterated",
+    first_weight: ArrayLike | None = None,
     center: bool = False,
-    clusters: Any = None,
+    where: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     variance: str | Bootstrap = "robust",
     names: Sequence[Hashable] | None = None,
     lower: Any = None,
@@ -60,6 +61,7 @@ def gmm(
         weighting: "iterated", "two-step", "cue" (continuously updated), or a fixed matrix W.
         first_weight: the W of the first step. For "two-step" it defaults to the identity.
         center: whether Ω is taken about ḡ, and not about 0.
+        where: n booleans. The fit is that of the rows that they mark; the others may hold NaN.
         clusters: a number for each row. Rows that share one may be correlated.
         lags: for rows in time order, the lags of a Newey–West covariance.
         weights: a sampling weight for each row. Their scale does not matter.
@@ -78,6 +80,7 @@ def gmm(
         weighting=weighting,
         first_weight=first_weight,
         variance=variance,
+        where=where,
         weights=weights,
         clusters=clusters,
         lags=lags,
@@ -103,7 +106,7 @@ def fit_gmm(
     dtype = float_type(data)
     data, start = cast((data, start), dtype)
     check_names(names, start)
-    sampling = options.sampling(data, dtype)
+    data, sampling = options.sample(data, dtype)
     flat, unravel = ravel_pytree(start)
 
     def row_moments(theta: Array, row: Any) -> Array:
@@ -114,7 +117,7 @@ def fit_gmm(
     m, k = jax.eval_shape(explicit, *example, *captured).size, len(flat)
     weighting, weight = options.scheme(m, k, dtype)
     if options.model and m > k:
-        raise OptionError(
+        raise InputError(
             f'variance="model" needs the score of a likelihood, which has one moment for each '
             f"parameter, but there are {m} for {k}."
         )
@@ -125,10 +128,10 @@ def fit_gmm(
 
         return lambda theta: average(differentiate_rows(bound, theta), inputs[0], sampling, m * k)
 
-    def information(solution: Solution) -> Array:
+    def information(solution: Optimum) -> Array:
         # The score's covariance is −G, or G if the moments are minus the score.
         jacobian = solution.averages.jacobian
-        return jacobian * jnp.sign(jnp.trace(jacobian)) / sampling.rows
+        return jacobian * jnp.sign(jnp.trace(jacobian)) / sampling.size
 
     bounds = flat_bounds(lower, upper, start, dtype)
     problem = Problem(
@@ -137,7 +140,7 @@ def fit_gmm(
     return transform(fit_problem(problem, options.variance, information), unravel, names)
 
 
-def is_score(state: Diagnostics, rows: int) -> Any:
+def is_score(state: SolverState, rows: int) -> Array:
     """Whether square moments behave as a likelihood's score: ∓G is symmetric, and equals nΩ."""
     xp = array_library(state.jacobian)
     information = state.jacobian * xp.sign(xp.trace(state.jacobian))

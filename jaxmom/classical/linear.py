@@ -6,23 +6,25 @@ a year are then as accurate as any other covariates, and the Jacobian is one mat
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxmom.classical.averages import Averages, Evaluate, average
 from jaxmom.classical.fit import MomentFit, fit_problem, transform
-from jaxmom.classical.options import OptionError, Options, as_arrays, read_options
-from jaxmom.classical.search import Solution
+from jaxmom.classical.options import Options, as_arrays, read_options
+from jaxmom.classical.search import Optimum
 from jaxmom.classical.solve import Problem
+from jaxmom.errors import InputError
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.sandwich import Sampling, influence
 from jaxmom.inference.status import Status
-from jaxmom.links import Link, as_link, identity, log
+from jaxmom.links import Link, LinkLike, as_link, identity
 from jaxmom.numerics.arrays import cast, float_type, matmul
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import independent_columns, inverse_cholesky
@@ -31,18 +33,19 @@ from jaxmom.numerics.serial import serial
 
 
 def regress(
-    X: Any,
-    y: Any,
+    X: ArrayLike | None,
+    y: ArrayLike,
     *,
-    endogenous: Any = None,
-    instruments: Any = None,
-    link: Link | Callable[[Array], Array] = identity,
+    endogenous: ArrayLike | None = None,
+    instruments: ArrayLike | None = None,
+    link: LinkLike = identity,
     intercept: bool = True,
     weighting: str = "2sls",
     center: bool = False,
-    clusters: Any = None,
+    where: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     variance: str | Bootstrap = "robust",
     max_steps: int = 200,
 ) -> MomentFit:
@@ -56,9 +59,9 @@ def regress(
         link: φ.
         intercept: whether x and z begin with a 1.
         weighting: "2sls", or "two-step", "iterated" or "cue", which start from it.
-        center, clusters, lags, weights, max_steps: as in `gmm`.
+        center, where, clusters, lags, weights, max_steps: as in `gmm`.
         variance: "robust"; a `Bootstrap`; or "model", which takes Var(y) to be φ(1 − φ) for a
-            link to [0, 1], φ for the log link, and otherwise a constant.
+            link to [0, 1], φ for a positive one, and otherwise a constant.
 
     Returns:
         A fit whose `params` is a vector in the order of x. Its diagnostics are in the whitened
@@ -67,6 +70,7 @@ def regress(
     options = regression_options(
         weighting,
         variance=variance,
+        where=where,
         weights=weights,
         clusters=clusters,
         lags=lags,
@@ -80,36 +84,36 @@ def regress(
 def regression_options(weighting: str, **options: Any) -> Options:
     """`read_options`, where the first weight is always that of two-stage least squares."""
     if not isinstance(weighting, str) or weighting not in ("2sls", "two-step", "iterated", "cue"):
-        raise OptionError(
+        raise InputError(
             f'weighting must be "2sls", "two-step", "iterated" or "cue"; got {weighting!r}.'
         )
     if weighting == "2sls":
         return dataclasses.replace(read_options(**options), weighting="fixed")
     if options["variance"] == "model":
-        raise OptionError(f'weighting="{weighting}" assumes nothing of the errors: use "robust".')
+        raise InputError(f'weighting="{weighting}" assumes nothing of the errors: use "robust".')
     return read_options(weighting=weighting, **options)
 
 
 @functools.partial(stage, static=(4,), hot=True)
 def fit_regression(
-    blocks: tuple[Any, ...], y: Any, link: Link, options: Options, intercept: bool
+    blocks: Sequence[ArrayLike | None], y: Any, link: Link, options: Options, intercept: bool
 ) -> MomentFit:
     """`regress`, for the blocks (X, endogenous, instruments)."""
     dtype = float_type(blocks, y)
-    blocks, y, link = cast((blocks, y, link), dtype)
-    sampling = options.sampling((blocks, y), dtype)
+    (blocks, y), sampling = options.sample(cast((blocks, y), dtype), dtype)
+    link = cast(link, dtype)
     if y.ndim != 1 or any(block.ndim > 2 for block in jax.tree.leaves(blocks)):
-        raise OptionError("y must be a vector, and the covariates vectors or matrices.")
+        raise InputError("y must be a vector, and the covariates vectors or matrices.")
     if (blocks[1] is None) != (blocks[2] is None):
-        raise OptionError("Give both the endogenous covariates and their instruments, or neither.")
+        raise InputError("Give both the endogenous covariates and their instruments, or neither.")
     exogenous, endogenous, instruments = (
-        jnp.zeros((len(y), 0), dtype) if block is None else block.reshape(len(y), -1)
+        jnp.zeros((len(y), 0), dtype) if block is None else jnp.reshape(block, (len(y), -1))
         for block in blocks
     )
     if blocks[1] is not None and not endogenous.shape[1]:
-        raise OptionError("There are instruments, but no endogenous covariates.")
+        raise InputError("There are instruments, but no endogenous covariates.")
     if instruments.shape[1] < endogenous.shape[1]:
-        raise OptionError(
+        raise InputError(
             f"{endogenous.shape[1]} endogenous covariates need at least as many instruments, but "
             f"there are {instruments.shape[1]}."
         )
@@ -124,7 +128,7 @@ def fit_regression(
     # The whitened instruments' mean products with the whitened covariates, and with y.
     cross = matmul(z.basis.T, matmul(gram[np.ix_(z_at, x_at)], x.basis))
     start = jnp.zeros(k, dtype)
-    if type(link) is type(identity):
+    if link.linear:
         reduced = matmul(z.basis.T, gram[z_at, -1])
         slopes = matmul(influence(cross, jnp.eye(len(cross), dtype=dtype)), reduced)
         start = jnp.concatenate([means[-1:], slopes]) if intercept else slopes
@@ -142,18 +146,22 @@ def fit_regression(
         common_units=True,
     )
 
-    def model_covariance(solution: Solution) -> Array:
+    def model_covariance(solution: Optimum) -> Array:
         fitted = link(matmul(x.whitened(data), solution.point))
-        if link.support == (0, 1):
+        shares = (
+            jnp.ones_like(y) if sampling.weights is None else sampling.weights
+        ) / sampling.size
+        if link.probability:
             variances = fitted * (1 - fitted)
         else:
-            variances = fitted if type(link) is type(log) else ((y - fitted) ** 2).mean()[None]
-        return matmul(z.whitened(data).T * variances[None], z.whitened(data)) / float(len(y)) ** 2
+            variances = fitted if link.positive else matmul(shares, (y - fitted) ** 2)
+        columns = z.whitened(data)
+        return matmul(columns.T * (shares * variances)[None], columns) / sampling.size
 
     fit = fit_problem(problem, options.variance, model_covariance)
     status = jnp.where(z.dependent, Status.REDUNDANT_MOMENTS.value, fit.status)
     status = jnp.where(x.dependent, Status.NOT_IDENTIFIED.value, status)
-    strength = _cragg_donald(cross[p:, p:], len(y) - m) if q else None
+    strength = _cragg_donald(cross[p:, p:], sampling.size - m) if q else None
     diagnostics = dataclasses.replace(fit.diagnostics, instrument_strength=strength)
     return transform(dataclasses.replace(fit, status=status, diagnostics=diagnostics), x.original)
 
@@ -244,7 +252,7 @@ def _independent(gram: Array) -> Array:
     return independent_columns(gram, jnp.diag(gram)) if len(gram) else jnp.ones(0, bool)
 
 
-def _cragg_donald(correlations: Array, df: int) -> Array:
+def _cragg_donald(correlations: Array, df: Array | int) -> Array:
     """The first stage's F, from the instruments' partial correlations with what they predict."""
     squared = serial(jnp.linalg.svdvals)(correlations)[-1] ** 2
     return squared / jnp.maximum(1 - squared, 0) * df / len(correlations)

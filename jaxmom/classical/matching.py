@@ -8,11 +8,11 @@ from typing import Any
 import jax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from jaxmom.classical.averages import Averages, Evaluate, average
 from jaxmom.classical.fit import MomentFit, fit_problem, transform
 from jaxmom.classical.options import (
-    OptionError,
     Options,
     as_arrays,
     as_pytree,
@@ -22,6 +22,7 @@ from jaxmom.classical.options import (
     read_options,
 )
 from jaxmom.classical.solve import Problem
+from jaxmom.errors import InputError
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.sandwich import Sampling
 from jaxmom.numerics.arrays import cast, float_type
@@ -34,9 +35,10 @@ def match_moments(
     x: Any,
     start: Any,
     *,
-    clusters: Any = None,
+    where: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     variance: str | Bootstrap = "robust",
     names: Sequence[Hashable] | None = None,
     lower: Any = None,
@@ -53,11 +55,16 @@ def match_moments(
         expectation: e, a JAX function of θ that returns the same entries in the same order.
         x: an array, or a pytree of arrays, with n rows.
         start: any pytree of numbers. θ has its structure.
-        clusters, lags, weights, names, lower, upper, max_steps: as in `gmm`.
+        where, clusters, lags, weights, names, lower, upper, max_steps: as in `gmm`.
         variance: "robust" or a `Bootstrap`.
     """
     options = read_options(
-        variance=variance, weights=weights, clusters=clusters, lags=lags, max_steps=max_steps
+        variance=variance,
+        where=where,
+        weights=weights,
+        clusters=clusters,
+        lags=lags,
+        max_steps=max_steps,
     )
     x, start, lower, upper = map(as_arrays, (x, start, lower, upper))
     functions = as_pytree(statistic), as_pytree(expectation)
@@ -78,7 +85,7 @@ def fit_matching(
 ) -> MomentFit:
     """`match_moments`, once its arguments are all pytrees."""
     if options.model:
-        raise OptionError(
+        raise InputError(
             'variance="model" needs a likelihood, and match_moments has only the moments. '
             "Use fit_family for an exponential family."
         )
@@ -87,8 +94,9 @@ def fit_matching(
     x, start = cast((x, start), dtype)
     check_names(names, start)
     flat, unravel = ravel_pytree(start)
+    x, sampling = options.sample(x, dtype)
     problem = matching_problem(
-        statistic, lambda theta: expectation(unravel(theta)), x, flat, options
+        statistic, lambda theta: expectation(unravel(theta)), x, sampling, flat, options
     )
     problem = dataclasses.replace(problem, bounds=flat_bounds(lower, upper, start, dtype))
     return transform(fit_problem(problem, options.variance), unravel, names)
@@ -98,11 +106,12 @@ def matching_problem(
     statistic: Callable[[Any], Any],
     expectation: Callable[[Array], Any],
     x: Any,
+    sampling: Sampling,
     start: Array,
     options: Options,
 ) -> Problem:
     """The conditions P_n f − e(θ) = 0 for a vector θ. The rows are read once, not at every step."""
-    sampling, row = options.sampling(x, start.dtype), jax.tree.map(lambda leaf: leaf[0], x)
+    row = jax.tree.map(lambda leaf: leaf[0], x)
     f, f_captured = jax.closure_convert(
         lambda row: flat_moments(statistic(row), "statistic(row)", start.dtype), row
     )
@@ -114,7 +123,7 @@ def matching_problem(
         jax.eval_shape(e, start, *e_captured).size,
     )
     if modelled != m:
-        raise OptionError(
+        raise InputError(
             f"expectation(theta) must return one entry for each of the {m} that statistic(row) "
             f"returns, but returned {modelled}."
         )

@@ -3,24 +3,24 @@
 These checks look only at shapes and options, never at values, so they hold under `jit`.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import DTypeLike
 
 from jaxmom.classical.solve import WEIGHTINGS
-from jaxmom.inference.bootstrap import Bootstrap
+from jaxmom.errors import InputError, require_whole
+from jaxmom.inference.bootstrap import Bootstrap, check_draws
 from jaxmom.inference.sandwich import Sampling, cluster_codes
-from jaxmom.numerics.arrays import cast
+from jaxmom.numerics.arrays import cast, keep, row_mask
 from jaxmom.numerics.pytrees import pytree, static
 
-
-class OptionError(ValueError):
-    """The shapes or the options contradict each other."""
+T = TypeVar("T")
 
 
 @pytree
@@ -28,11 +28,12 @@ class Options:
     """The options of a classical fit, in a form that passes through `jit`: see `read_options`."""
 
     weighting: str = static()
-    weight: Any
+    weight: Array | None
     model: bool = static()
     bootstrap: Bootstrap | None
-    weights: Any
-    clusters: Any
+    where: Array | None
+    weights: Array | None
+    clusters: Array | None
     lags: int = static()
     center: bool = static()
     max_steps: int = static()
@@ -42,33 +43,40 @@ class Options:
         """The `variance` argument that was given."""
         return self.bootstrap or ("model" if self.model else "robust")
 
-    def sampling(self, data: Any, dtype: Any) -> Sampling:
-        """How the rows of `data` were drawn."""
+    def sample(self, data: T, dtype: DTypeLike) -> tuple[T, Sampling]:
+        """The data with the rows that count in front, and how those were drawn."""
         shapes = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
         if len(shapes) != 1 or shapes & {(), (0,)}:
             found = [leaf.shape for leaf in jax.tree.leaves(data)]
-            raise OptionError(
+            raise InputError(
                 "Every array in the data must have one row for each observation along its first "
                 f"axis, but their shapes are {found}."
             )
         (rows,) = shapes.pop()
         for name, given in (("weights", self.weights), ("clusters", self.clusters)):
             if given is not None and given.shape != (rows,):
-                raise OptionError(f"{name} must have shape ({rows},), but has shape {given.shape}.")
+                raise InputError(f"{name} must have shape ({rows},), but has shape {given.shape}.")
         if self.lags >= rows:
-            raise OptionError(f"lags={self.lags} must be less than the number of rows, {rows}.")
-        clusters = None if self.clusters is None else cluster_codes(self.clusters)
-        return Sampling(rows, cast(self.weights, dtype), clusters, None, self.lags, self.center)
+            raise InputError(f"lags={self.lags} must be less than the number of rows, {rows}.")
+        weights, clusters, kept = cast(self.weights, dtype), self.clusters, None
+        if (mask := row_mask(self.where, rows)) is not None:
+            # The others become copies of the first, with weight 0, so that lags and clusters hold.
+            order = jnp.argsort(~mask, stable=True)
+            order, counted = keep(mask[order], order, order[0]), mask[order].astype(dtype)
+            data, weights, clusters = jax.tree.map(lambda x: x[order], (data, weights, clusters))
+            weights, kept = counted if weights is None else weights * counted, counted.sum()
+        clusters = None if clusters is None else cluster_codes(clusters)
+        return data, Sampling(rows, weights, clusters, None, self.lags, self.center, kept)
 
-    def scheme(self, moments: int, parameters: int, dtype: Any) -> tuple[str, Array | None]:
+    def scheme(self, moments: int, parameters: int, dtype: DTypeLike) -> tuple[str, Array | None]:
         """The weighting and first weight of a `Problem` of this size."""
         if not 0 < parameters <= moments:
-            raise OptionError(
+            raise InputError(
                 f"{moments} moments cannot identify {parameters} parameters: there must be one "
                 "parameter or more, and at least as many moments as parameters."
             )
         if self.weight is not None and self.weight.shape != (moments, moments):
-            raise OptionError(
+            raise InputError(
                 f"The weight matrix must be {moments} x {moments}, one row for each moment, but "
                 f"has shape {self.weight.shape}."
             )
@@ -84,6 +92,7 @@ def read_options(
     weighting: Any = "iterated",
     first_weight: Any = None,
     variance: str | Bootstrap = "robust",
+    where: Any = None,
     weights: Any = None,
     clusters: Any = None,
     lags: int | None = None,
@@ -105,14 +114,9 @@ def read_options(
         bootstrap is not None or (isinstance(variance, str) and variance in ("robust", "model")),
         f'variance must be "robust", "model" or Bootstrap(...); got {variance!r}.',
     )
-    lags = 0 if lags is None else lags
-    counts = [("lags", lags, 0), ("max_steps", max_steps, 1)]
-    for name, count, least in counts + ([("draws", bootstrap.draws, 2)] if bootstrap else []):
-        whole = isinstance(count, int | np.integer) and not isinstance(count, bool)
-        _require(
-            whole and count >= least,
-            f"{name} must be a whole number, {least} or more; got {count!r}.",
-        )
+    lags = 0 if lags is None else require_whole("lags", lags, 0)
+    steps = require_whole("max_steps", max_steps, 1)
+    check_draws(variance)
     _require(not lags or clusters is None, "Give clusters or lags, not both.")
     _require(
         not lags or bootstrap is None,
@@ -125,34 +129,26 @@ def read_options(
         'variance="model" assumes independent, unweighted rows, so it cannot use weights, '
         "clusters or lags.",
     )
-    weight, weights, clusters = map(as_arrays, (first_weight, weights, clusters))
+    weight, where, weights, clusters = map(as_arrays, (first_weight, where, weights, clusters))
     return Options(
-        weighting,
-        weight,
-        model,
-        bootstrap,
-        weights,
-        clusters,
-        int(lags),
-        bool(center),
-        int(max_steps),
+        weighting, weight, model, bootstrap, where, weights, clusters, lags, bool(center), steps
     )
 
 
 def as_arrays(tree: Any) -> Any:
     """Reads each list or tuple of plain numbers as one array, and leaves the rest as it is."""
 
-    def numbers(node: Any) -> bool:
+    def is_numbers(node: Any) -> bool:
         if type(node) not in (list, tuple):
             return False
         return len(node) > 0 and all(
-            isinstance(x, int | float | np.number) or numbers(x) for x in node
+            isinstance(x, int | float | np.number) or is_numbers(x) for x in node
         )
 
     def convert(node: Any) -> Any:
-        return np.asarray(node) if numbers(node) else node
+        return np.asarray(node) if is_numbers(node) else node
 
-    return jax.tree.map(convert, tree, is_leaf=numbers)
+    return jax.tree.map(convert, tree, is_leaf=is_numbers)
 
 
 def as_pytree(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,7 +156,7 @@ def as_pytree(fn: Callable[..., Any]) -> Callable[..., Any]:
     return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
-def flat_bounds(lower: Any, upper: Any, start: Any, dtype: Any) -> tuple[Array, Array] | None:
+def flat_bounds(lower: Any, upper: Any, start: Any, dtype: DTypeLike) -> tuple[Array, Array] | None:
     """Bounds as vectors. Each is one number, or follows the structure of `start` to any depth."""
     if lower is None and upper is None:
         return None
@@ -175,26 +171,26 @@ def flat_bounds(lower: Any, upper: Any, start: Any, dtype: Any) -> tuple[Array, 
         try:
             return ravel_pytree(jax.tree.map(spread, bound, start, is_leaf=lambda x: x is None))[0]
         except ValueError as error:
-            raise OptionError(
+            raise InputError(
                 f"A bound must be a number, or be shaped like the start: {error}"
             ) from error
 
     return flatten(lower, -np.inf), flatten(upper, np.inf)
 
 
-def flat_moments(output: Any, what: str, dtype: Any) -> Array:
+def flat_moments(output: Any, what: str, dtype: DTypeLike) -> Array:
     """What a user's function returned, as one vector."""
     leaves = [jnp.asarray(leaf) for leaf in jax.tree.leaves(output)]
     if not leaves or any(leaf.ndim > 1 or jnp.iscomplexobj(leaf) for leaf in leaves):
         found = ", ".join(f"{leaf.dtype} of shape {leaf.shape}" for leaf in leaves) or repr(output)
-        raise OptionError(
+        raise InputError(
             f"{what} must return a real vector with one entry for each moment, or a tuple or dict "
             f"of such vectors, but returned {found}."
         )
     return jnp.concatenate([leaf.astype(dtype).reshape(-1) for leaf in leaves])
 
 
-def check_names(names: Any, start: Any) -> None:
+def check_names(names: Sequence[Hashable] | None, start: Any) -> None:
     """Refuses names that do not label the entries of a vector one to one."""
     if names is None:
         return
@@ -205,4 +201,4 @@ def check_names(names: Any, start: Any) -> None:
 
 def _require(condition: bool, message: str) -> None:
     if not condition:
-        raise OptionError(message)
+        raise InputError(message)

@@ -4,7 +4,7 @@ One loop runs every stage of the weighting, so that the moments are traced and c
 are measured in standard errors, so that no tolerance depends on the units of anything.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,16 @@ from jax import Array, lax
 
 from jaxmom.classical.averages import Averages, Evaluate
 from jaxmom.classical.steps import Linearised, Proposal, Tactics, adapt, judge, linearise, propose
-from jaxmom.inference.status import Status
+from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.linalg import inverse_cholesky
+
+T = TypeVar("T")
 
 ATTEMPTS = 3
 
 
-class Solution(NamedTuple):
+class Optimum(NamedTuple):
     """Where the search stopped.
 
     Attributes:
@@ -40,7 +42,7 @@ class Solution(NamedTuple):
     steps: Array
 
 
-class Plan(NamedTuple):
+class Goal(NamedTuple):
     """What to search for.
 
     Attributes:
@@ -56,14 +58,14 @@ class Plan(NamedTuple):
     first: Array | None
     updates: str
     bounds: tuple[Array, Array] | None
-    rows: int
+    rows: Array | int
     max_steps: int
     attempts: int
     common_units: bool
 
 
 class _State(NamedTuple):
-    solution: Solution
+    solution: Optimum
     proposal: Proposal
     distance: Array  # from the accepted point to its linearised optimum, in standard errors
     efficient: Array  # whether the weight has become Ω⁻¹
@@ -71,7 +73,7 @@ class _State(NamedTuple):
     done: Array
 
 
-def search(evaluate: Evaluate, start: Array, plan: Plan) -> Solution:
+def optimise(evaluate: Evaluate, start: Array, goal: Goal) -> Optimum:
     """Minimises ḡᵀWḡ, or solves ḡ = 0 where there are as many moments as parameters.
 
     No one way of damping reaches the answer from every start, so after a failure the search
@@ -81,39 +83,39 @@ def search(evaluate: Evaluate, start: Array, plan: Plan) -> Solution:
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), traced.eval_shape(start))
     zero, no = np.zeros((), start.dtype), np.False_
     unsolved = np.int32(Status.NOT_CONVERGED)
-    nothing: Any = Solution(start, blank, blank.covariance, start, unsolved, np.int32(0))  # pyright: ignore
+    nothing: Any = Optimum(start, blank, blank.covariance, start, unsolved, np.int32(0))  # pyright: ignore
     opening: Any = (start, blank.mean, blank.mean, blank.jacobian.T, zero, zero, no)
     fresh: Any = (nothing, Proposal(*opening), zero + np.inf, no, no, no)
 
     def moments_at(state: _State) -> Averages:
         point, accepted = state.proposal.point, state.solution
-        if plan.updates != "once":
+        if goal.updates != "once":
             return traced(point)
         # The second stage of a linear model opens where the first ended.
         same = (accepted.steps > 0) & (point == accepted.point).all()
         return lax.cond(same, lambda: accepted.averages, lambda: traced(point))
 
-    def attempt(carry: tuple[Array, Solution]) -> tuple[Array, Solution]:
+    def attempt(carry: tuple[Array, Optimum]) -> tuple[Array, Optimum]:
         number, best = carry
         tactics = Tactics(shorten=number == 1, geometric=number < 2)
         state = lax.while_loop(
-            lambda state: ~state.done & (state.solution.steps < plan.max_steps),
-            lambda state: _advance(state, moments_at(state), plan, tactics),
+            lambda state: ~state.done & (state.solution.steps < goal.max_steps),
+            lambda state: _advance(state, moments_at(state), goal, tactics),
             _State(*fresh),
         )
         found = _polish(state)
         better = (found.status == Status.OK) | (best.status == Status.NOT_CONVERGED)
         return number + 1, _choose(better, found, best)._replace(steps=best.steps + found.steps)
 
-    def worth_another(carry: tuple[Array, Solution]) -> Array:
+    def worth_another(carry: tuple[Array, Optimum]) -> Array:
         number, best = carry
         lost = (best.status == Status.NOT_CONVERGED) | (best.status == Status.OUT_OF_RANGE)
-        return lost & (number < plan.attempts)
+        return lost & (number < goal.attempts)
 
     return lax.while_loop(worth_another, attempt, (jnp.int32(0), nothing))[1]
 
 
-def _advance(state: _State, trial: Averages, plan: Plan, tactics: Tactics) -> _State:
+def _advance(state: _State, trial: Averages, goal: Goal, tactics: Tactics) -> _State:
     """Accepts or rejects the trial point, whose moments are `trial`, and proposes the next."""
     old, tried = state.solution, state.proposal
     eps, opening = float(jnp.finfo(old.point.dtype).eps), old.steps == 0
@@ -125,40 +127,40 @@ def _advance(state: _State, trial: Averages, plan: Plan, tactics: Tactics) -> _S
     point, averages = _choose(accept, (tried.point, trial), (old.point, old.averages))
 
     efficient = state.efficient
-    if plan.updates == "always":
+    if goal.updates == "always":
         linear = (tried.caution == 0) & (verdict.curvature < 0.02)
         efficient |= accept & ~opening & (linear | (state.distance < 1))
-    scale = jnp.full_like(point, abs(point).max()) if plan.common_units else point
-    sizes = moment_sizes(scale, averages, plan.rows)
-    whitener = jnp.diag(1 / sizes) if plan.first is None else plan.first
+    scale = jnp.full_like(point, abs(point).max()) if goal.common_units else point
+    sizes = moment_sizes(scale, averages, goal.rows)
+    whitener = jnp.diag(1 / sizes) if goal.first is None else goal.first
     redundant = jnp.array(False)
-    if plan.updates != "never":
+    if goal.updates != "never":
         optimal = efficient_whitener(averages.covariance)
-        if plan.updates == "once":
+        if goal.updates == "once":
             optimal = jnp.where(restarting, optimal, old.whitener)
         redundant = efficient & ~jnp.isfinite(optimal).all()
         whitener = jnp.where(efficient & ~redundant, optimal, whitener)
 
     problem = linearise(matmul(whitener, averages.mean), matmul(whitener, averages.jacobian))
-    step, distance, imprecise = _remaining(scale, averages, problem, whitener, sizes, plan.rows)
+    step, distance, imprecise = _remaining(scale, averages, problem, whitener, sizes, goal.rows)
     # The error that the next step leaves is about its length times the rate of convergence.
     rate = jnp.where(accept & ~restarting, jnp.minimum(distance / state.distance, 1), 1)
-    reach = jnp.where(efficient | (plan.updates == "never"), eps**0.4, eps**0.125)
+    reach = jnp.where(efficient | (goal.updates == "never"), eps**0.4, eps**0.125)
     converged = (distance <= reach) & (distance * rate <= eps**0.5)
     converged |= near & accept & (distance >= state.distance)
     caution = adapt(tried, verdict, problem, tactics)
     caution = jnp.where(restarting | converged, 0, jnp.where(near & accept, tried.caution, caution))
     multiplied = tactics.geometric & (tried.multiplied ^ ~accept) & (distance > eps**0.25)
-    proposal = propose(point, problem, caution, multiplied, tactics, plan.bounds)
+    proposal = propose(point, problem, caution, multiplied, tactics, goal.bounds)
 
     regular = problem.values[-1] > 0
     stuck = ~converged & ~multiplied & (proposal.point == point).all()
     broken = ~jnp.isfinite(whitener).all() | (opening & ~finite)
     vanished = ~opening & _vanished(old.averages, averages)
     blocked = jnp.array(len(averages.mean) == len(point))
-    if plan.bounds is not None:
-        blocked |= ((point + step <= plan.bounds[0]) | (point + step >= plan.bounds[1])).any()
-    status = _first_true(
+    if goal.bounds is not None:
+        blocked |= ((point + step <= goal.bounds[0]) | (point + step >= goal.bounds[1])).any()
+    status = first_status(
         (broken, Status.NOT_FINITE),
         (~(state.was_regular | regular), Status.NOT_IDENTIFIED),
         (~regular | vanished | (stuck & blocked), Status.OUT_OF_RANGE),
@@ -166,20 +168,20 @@ def _advance(state: _State, trial: Averages, plan: Plan, tactics: Tactics) -> _S
         (~converged | imprecise, Status.NOT_CONVERGED),
     )
     done, first_step = converged | stuck | broken | vanished, old.first_step
-    if plan.updates != "never":
+    if goal.updates != "never":
         # Convergence under the first weight only opens the next stage.
         onward = ~efficient & (status == Status.OK)
         stay = onward & (distance <= eps**0.5)
         proposal = proposal._replace(point=jnp.where(stay, point, proposal.point))
         first_step = jnp.where(efficient, first_step, proposal.point)
-        done = (done & ~onward) | (redundant & (plan.updates == "once"))
+        done = (done & ~onward) | (redundant & (goal.updates == "once"))
         status = jnp.where(onward, Status.NOT_CONVERGED.value, status)
         distance, efficient = jnp.where(onward, jnp.inf, distance), efficient | onward
-    solution = Solution(point, averages, whitener, first_step, status, old.steps + 1)
+    solution = Optimum(point, averages, whitener, first_step, status, old.steps + 1)
     return _State(solution, proposal, distance, efficient, state.was_regular | regular, done)
 
 
-def moment_sizes(point: Array, averages: Averages, rows: int) -> Array:
+def moment_sizes(point: Array, averages: Averages, rows: Array | int) -> Array:
     """A positive size for each moment that follows its units, even where it has no variance."""
     spread = jnp.sqrt(rows * abs(jnp.diag(averages.covariance))) + abs(averages.mean)
     sizes = spread + 1e-3 * matmul(abs(averages.jacobian), abs(point))
@@ -195,7 +197,12 @@ def efficient_whitener(covariance: Array) -> Array:
 
 
 def _remaining(
-    point: Array, averages: Averages, problem: Linearised, whitener: Array, sizes: Array, rows: int
+    point: Array,
+    averages: Averages,
+    problem: Linearised,
+    whitener: Array,
+    sizes: Array,
+    rows: Array | int,
 ) -> tuple[Array, Array, Array]:
     """The undamped step; its length in standard errors; and whether rounding spoils the answer."""
     limits = jnp.finfo(point.dtype)
@@ -219,7 +226,7 @@ def _vanished(before: Averages, after: Averages) -> Array:
     return (faded.all(1) & moved & (jnp.diag(after.covariance) == 0) & (after.mean == 0)).any()
 
 
-def _polish(state: _State) -> Solution:
+def _polish(state: _State) -> Optimum:
     """Takes the last step. It is negligible, but it brings a root from √eps to full precision."""
     solution, (mean, jacobian, covariance) = state.solution, state.solution.averages
     solved = solution.status == Status.OK
@@ -228,12 +235,5 @@ def _polish(state: _State) -> Solution:
     return solution._replace(point=point, averages=Averages(mean, jacobian, covariance))
 
 
-def _first_true(*cases: tuple[Array, Status]) -> Array:
-    status = jnp.int32(Status.OK)
-    for condition, value in reversed(cases):
-        status = jnp.where(condition, value.value, status)
-    return status
-
-
-def _choose(condition: Array, chosen: Any, otherwise: Any) -> Any:
+def _choose(condition: Array, chosen: T, otherwise: T) -> T:
     return jax.tree.map(lambda a, b: lax.select(condition, a, b), chosen, otherwise)

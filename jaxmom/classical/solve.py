@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmom.classical.averages import Evaluate
-from jaxmom.classical.search import ATTEMPTS, Plan, Solution, efficient_whitener, search
+from jaxmom.classical.search import ATTEMPTS, Goal, Optimum, efficient_whitener, optimise
 from jaxmom.inference.sandwich import Sampling, sandwich
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import matmul
@@ -64,35 +64,35 @@ class Problem:
         return None if self.weight is None else jnp.linalg.cholesky(self.weight).T
 
 
-def solve(problem: Problem) -> Solution:
+def solve_problem(problem: Problem) -> Optimum:
     """Finds the estimate. It can be differentiated, to any order, in the inputs and weights."""
     return with_derivative(_search, _solve_jvp)(problem)
 
 
-def _search(problem: Problem) -> Solution:
+def _search(problem: Problem) -> Optimum:
     evaluate = problem.prepare(problem.inputs, problem.sampling)
-    plan = Plan(
+    goal = Goal(
         problem.first_whitener(),
         _UPDATES[problem.weighting],
         problem.bounds,
-        problem.sampling.rows,
+        problem.sampling.size,
         problem.max_steps,
         problem.attempts,
         problem.common_units,
     )
-    solution = search(evaluate, problem.start, plan)
+    solution = optimise(evaluate, problem.start, goal)
     if problem.weighting == "cue":
         return _update_continuously(problem, jax.jit(evaluate), solution)
     return solution
 
 
-def _solve_jvp(primals: tuple[Problem], tangents: tuple[Problem]) -> tuple[Solution, Solution]:
+def _solve_jvp(primals: tuple[Problem], tangents: tuple[Problem]) -> tuple[Optimum, Optimum]:
     # As a rule of its own, this is traced only when a derivative is asked for.
-    found = solve(lax.stop_gradient(primals[0]))
+    found = solve_problem(lax.stop_gradient(primals[0]))
     return jax.jvp(lambda problem: _follow(problem, found), primals, tangents)
 
 
-def _follow(problem: Problem, found: Solution) -> Solution:
+def _follow(problem: Problem, found: Optimum) -> Optimum:
     """The solution `found`, as a smooth function of the problem."""
     evaluate = jax.jit(problem.prepare(problem.inputs, problem.sampling))
 
@@ -122,7 +122,7 @@ def _follow(problem: Problem, found: Solution) -> Solution:
     averages = evaluate(point)
     if _UPDATES[problem.weighting] == "always":
         whitener = inverse_cholesky(averages.covariance)
-    return Solution(point, averages, whitener, first_step, found.status, found.steps)
+    return Optimum(point, averages, whitener, first_step, found.status, found.steps)
 
 
 def _cue(evaluate: Evaluate, theta: Array) -> Array:
@@ -130,7 +130,7 @@ def _cue(evaluate: Evaluate, theta: Array) -> Array:
     return (matmul(inverse_cholesky(covariance), mean) ** 2).sum() / 2
 
 
-def _update_continuously(problem: Problem, evaluate: Evaluate, iterated: Solution) -> Solution:
+def _update_continuously(problem: Problem, evaluate: Evaluate, iterated: Optimum) -> Optimum:
     """Minimises ḡᵀΩ(θ)⁻¹ḡ from the iterated estimate, whose covariance sets the scale."""
     usable = (iterated.status == Status.OK) | (iterated.status == Status.NOT_CONVERGED)
     axes = jnp.linalg.cholesky(sandwich(*iterated.averages[1:], iterated.whitener))

@@ -25,6 +25,7 @@ _FLAGS = {
     "covariance=": "--covariance",
     "observed=": "--observed",
     "adjust=": "--adjust",
+    "where=": "--where",
     "data=": "--data",
     "sheet=": "--sheet",
     "decimal=": "--decimal ",

@@ -12,11 +12,6 @@ from jaxmom.cli.output import OutputOptions
 from jaxmom.cli.reading import CovariateOptions, TableOptions
 from jaxmom.errors import InputError
 
-_GLM_ESTIMATES = (
-    *("signal", "signal_lower_bound", "heritability", "explained", "index_mean"),
-    *("intercept", "adjusted", "coef"),
-)
-
 
 def _shared(command: Command) -> Command:
     """Adds the file and the options that every high-dimensional fit takes."""
@@ -70,8 +65,7 @@ def glm_document(fit: Any, output: OutputOptions) -> dict[str, Any]:
     """A GLM's JSON: with several outcomes, one such document for each."""
     if isinstance(fit.status, tuple):
         return {"outcomes": {name: glm_document(fit[name], output) for name in fit.outcomes}}
-    estimates = {name: getattr(fit, name) for name in _GLM_ESTIMATES}
-    return output.document(fit, estimates, moment=fit.moment, **_description(fit))
+    return output.document(fit, fit.estimates, moment=fit.moment, **_description(fit))
 
 
 def _description(fit: Any) -> dict[str, Any]:
@@ -194,6 +188,7 @@ def regress(
         lags=lags,
         weights=weights,
         variance=jm.Bootstrap(bootstrap, seed or 0) if bootstrap else variance or "robust",
+        where=table.where,
         missing=table.missing,
     )
 

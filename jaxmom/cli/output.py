@@ -29,7 +29,7 @@ class OutputOptions:
     def __post_init__(self) -> None:
         if self.output is None:
             return
-        from jaxmom.host.files.tables import check_writable
+        from jaxmom.host.files.writing import check_writable
 
         check_writable(self.output)
         given = click.get_current_context().params
@@ -42,7 +42,7 @@ class OutputOptions:
     def show(self, fit: Any, document: Callable[[], Any]) -> None:
         """Shows a host result's summary, or the JSON of `document()`."""
         if self.output is not None:
-            from jaxmom.host.files.tables import write_table
+            from jaxmom.host.files.writing import write_table
 
             write_table(fit.to_frame(level=self.level), self.output)
         if self.json:

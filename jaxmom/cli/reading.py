@@ -17,6 +17,7 @@ class TableOptions:
     """How to read a table."""
 
     categorical: tuple[str, ...] = names_option("Columns to treat as categories.")
+    where: str | None = option(metavar="COLUMN", help="Use only the rows where this is 1 or true.")
     drop_missing: bool = option(is_flag=True, help="Leave out rows with missing values.")
     decimal: str | None = option(type=click.Choice(".,"), help="The table's decimal mark.")
     encoding: str | None = option(metavar="NAME", help="The table's encoding.  [default: UTF-8]")
@@ -74,6 +75,8 @@ class CovariateOptions:
             for role, value in responses.items()
             if role == "y" or value is not None
         }
+        if table.where is not None:
+            named["where"] = table.where
         if adjust:
             named["adjust"] = match(adjust, columns)
         if named["y"] is None and self.formula is None:
@@ -127,7 +130,7 @@ class CovariateOptions:
 
 def match(patterns: Sequence[str], columns: Any) -> list[str]:
     """The columns that the patterns name. A column's exact name wins over commas and wildcards."""
-    from jaxmom.host.data.columns import require_columns
+    from jaxmom.host.names import require_columns
 
     columns, found = list(columns), []
     known = set(columns)
@@ -151,11 +154,11 @@ def _one_or_several(names: list[str]) -> str | list[str] | None:
 
 def _columns(X: Any, roles: bool = False) -> list[str]:
     """The names of X's columns or, for `roles`, of those that may be a response."""
-    from jaxmom.host.data.encoders import numbered
-    from jaxmom.host.data.parts import is_bed, is_file, is_frame
+    from jaxmom.host.data.parts import is_file, is_frame
+    from jaxmom.host.names import numbered
 
-    if roles and is_bed(X):
-        return ["sex", "phenotype"]
+    if roles and is_file(X):
+        return list(X.own_columns)
     if is_frame(X) or is_file(X):
         return list(X.columns if is_frame(X) else X.names)
     return list(numbered("x", X.shape[-1] if X.ndim == 2 else 1))

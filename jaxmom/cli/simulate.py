@@ -74,7 +74,7 @@ def simulate(
     output: OutputOptions,
 ) -> None:
     """Bias, variance and coverage of an estimator, over simulated data sets."""
-    from jaxmom.host.files.tables import write_table
+    from jaxmom.host.files.writing import write_table
 
     truth = design.build(model)
     if sample is not None:
@@ -88,10 +88,7 @@ def simulate(
     estimator = getattr(jm.core, name)
 
     def fit(*data: Any) -> Any:
-        try:
-            return estimator(*data, link=truth.link, covariance=covariance)
-        except ValueError as error:  # the core refuses shapes and options while it is traced
-            raise InputError(str(error)) from error
+        return estimator(*data, link=truth.link, covariance=covariance)
 
     study = jm.simulate.monte_carlo(fit, truth, replicates, seed=seed, level=output.level)
     if output.output is not None:
@@ -107,8 +104,8 @@ def _write_sample(design: Any, seed: int, path: Path, as_json: bool) -> None:
     import numpy as np
     import pandas as pd
 
-    from jaxmom.host.data.encoders import numbered
-    from jaxmom.host.files.tables import write_table
+    from jaxmom.host.files.writing import write_table
+    from jaxmom.host.names import numbered
 
     X, *responses = design.sample(seed=seed)
     names = [*("treated", "y")[-len(responses) :], *numbered("x", X.shape[1])]

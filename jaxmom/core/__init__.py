@@ -10,6 +10,7 @@ __getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
         "jaxmom.core.published": "published",
+        "jaxmom.core.extend": "extend",
         "jaxmom.inference.bootstrap": "Bootstrap",
         "jaxmom.inference.estimate": "Estimate",
         "jaxmom.inference.status": "Status",
@@ -21,7 +22,10 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "jaxmom.classical.linear": "regress",
         "jaxmom.classical.conditions": "glm_score instrumental_variables least_squares",
         "jaxmom.classical.efficiency": "efficiency fisher_information relative_efficiency",
+        "jaxmom.highdim.plan": "Plan",
+        "jaxmom.highdim.preparation": "prepare",
         "jaxmom.highdim.glm.estimator": "glm",
+        "jaxmom.highdim.glm.prediction.predictor": "predict predictor",
         "jaxmom.highdim.effects.estimators": "missing_mean treatment_effect",
         "jaxmom.highdim.traits.estimator": "signal_covariance",
         "jaxmom.highdim.covariance.chebyshev.chains": "chain_statistics",

@@ -11,16 +11,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxmom.errors import InputError
 from jaxmom.highdim.covariance.chebyshev.chain_terms import MAX_ORDER
 from jaxmom.highdim.covariance.chebyshev.chains import chain_kernels
 from jaxmom.highdim.covariance.chebyshev.polynomial import inverse_polynomials
-from jaxmom.highdim.covariance.known import Known, pair_statistic
+from jaxmom.highdim.covariance.known import Known, as_known, pair_statistic
 from jaxmom.highdim.index.inversion import invert
 from jaxmom.highdim.index.moment_map import MomentMap
 from jaxmom.inference.status import Status
-from jaxmom.links import Link, as_link, logit
-from jaxmom.numerics.arrays import cast, float_type, matmul
+from jaxmom.links import Link, LinkLike, as_link, logit
+from jaxmom.numerics.arrays import cast, float_type, infinite_like, matmul
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import solve
 from jaxmom.numerics.pytrees import pytree
@@ -69,7 +71,9 @@ class PublishedFit:
     index_covariance: Array | None = None
 
 
-def zero_mean(X: Any, A: Any, covariance: Any, *, link: Any = logit) -> PublishedFit:
+def zero_mean(
+    X: ArrayLike, A: ArrayLike, covariance: Known | ArrayLike, *, link: LinkLike = logit
+) -> PublishedFit:
     """Case I, equations (4) and (5): μ = 0 and Σ is known.
 
     It solves f₁(0, γ²)²·γ² = m̂_XA2, and takes α = m̂_α/f₁(0, γ²).
@@ -83,7 +87,9 @@ def zero_mean(X: Any, A: Any, covariance: Any, *, link: Any = logit) -> Publishe
     return _solve(as_link(link), RawMoments(moments.m_XA2, moments.m_alpha))
 
 
-def unknown_mean(X: Any, A: Any, covariance: Any, *, link: Any = logit) -> PublishedFit:
+def unknown_mean(
+    X: ArrayLike, A: ArrayLike, covariance: Known | ArrayLike, *, link: LinkLike = logit
+) -> PublishedFit:
     """Case II, equations (8) and (9): μ is unknown and Σ is known.
 
     It solves (7) at m̂_A and m̂₂ = m̂_XA2 + m̂_A²·m̂_X2 − 2·m̂_A·m̂_XA_X, and takes
@@ -95,7 +101,7 @@ def unknown_mean(X: Any, A: Any, covariance: Any, *, link: Any = logit) -> Publi
     return _solve(as_link(link), raw_moments(X, A, covariance))
 
 
-def sample_split(X: Any, A: Any, *, link: Any = logit) -> PublishedFit:
+def sample_split(X: ArrayLike, A: ArrayLike, *, link: LinkLike = logit) -> PublishedFit:
     """Case III, equation (10): Case II on the first half of the rows, with Σ from the k others.
 
     That estimate is Σ_j (X_j − X̄)(X_j − X̄)ᵀ/(k − p − 1). It needs k > p + 3.
@@ -106,13 +112,20 @@ def sample_split(X: Any, A: Any, *, link: Any = logit) -> PublishedFit:
     X, A = _as_data(X, A)
     (n, p), half = X.shape, len(X) // 2
     if n - half <= p + 3:
-        raise ValueError(f"Sample splitting needs n/2 > p + 3; got n = {n} and p = {p}.")
+        raise InputError(f"Sample splitting needs n/2 > p + 3; got n = {n} and p = {p}.")
     centred = X[half:] - X[half:].mean(0, keepdims=True)
     sigma = matmul(centred.T, centred) / (n - half - p - 1)
     return unknown_mean(X[:half], A[:half], sigma, link=link)
 
 
-def chebyshev(X: Any, A: Any, degree: int, spectrum: Any, *, link: Any = logit) -> PublishedFit:
+def chebyshev(
+    X: ArrayLike,
+    A: ArrayLike,
+    degree: int,
+    spectrum: tuple[ArrayLike, ArrayLike],
+    *,
+    link: LinkLike = logit,
+) -> PublishedFit:
     """Case III, equation (11): Case I, with the polynomial Σ_l c_l·Σ^l in place of Σ⁻¹.
 
     m̂_XA2 = Σ_l c_l·U_{n,l+2}[A₁X₁ᵀ(X₃X₃ᵀ)⋯(X_{l+2}X_{l+2}ᵀ)X₂A₂], and m̂_α is the same with one
@@ -125,12 +138,19 @@ def chebyshev(X: Any, A: Any, degree: int, spectrum: Any, *, link: Any = logit) 
     """
     X, A = _as_data(X, A)
     if degree not in range(most := min(MAX_ORDER, len(X)) - 1):
-        raise ValueError(f"degree must be a whole number from 0 to {most - 1}; got {degree!r}.")
+        raise InputError(f"degree must be a whole number from 0 to {most - 1}; got {degree!r}.")
     low, high = cast(tuple(spectrum), X.dtype)
     return _solve(as_link(link), _chain_moments(X, A, low, high, int(degree)))
 
 
-def missing_mean(X: Any, A: Any, Y: Any, covariance: Any, *, link: Any = logit) -> PublishedFit:
+def missing_mean(
+    X: ArrayLike,
+    A: ArrayLike,
+    Y: ArrayLike,
+    covariance: Known | ArrayLike,
+    *,
+    link: LinkLike = logit,
+) -> PublishedFit:
     """Case IV, equation (12): ψ = E[Y], where E[Y | X] = βᵀX has no intercept.
 
     After Case II, it solves for ψ and γ_αβ in
@@ -145,19 +165,20 @@ def missing_mean(X: Any, A: Any, Y: Any, covariance: Any, *, link: Any = logit) 
     return _solve(as_link(link), raw_moments(X, A, covariance, Y))
 
 
-def raw_moments(X: Any, A: Any, covariance: Any, Y: Any = None) -> RawMoments:
+def raw_moments(
+    X: ArrayLike, A: ArrayLike, covariance: Known | ArrayLike, Y: ArrayLike | None = None
+) -> RawMoments:
     """The moments of (8) and, given Y, of (12). The arguments are as in `missing_mean`."""
     X, A = _as_data(X, A)
-    known = covariance if isinstance(covariance, Known) else Known(covariance)
     Y = None if Y is None else _as_data(X, Y)[1]
-    return _raw_moments(X, A, Y, Known(jnp.asarray(known.sigma, X.dtype)))
+    return _raw_moments(X, A, Y, Known(jnp.asarray(as_known(covariance).sigma, X.dtype)))
 
 
-def _as_data(X: Any, response: Any) -> tuple[Array, Array]:
+def _as_data(X: ArrayLike, response: ArrayLike) -> tuple[Array, Array]:
     X = jnp.asarray(X)
     X, response = X.astype(float_type(X)), jnp.asarray(response, float_type(X))
     if X.ndim != 2 or response.shape != X.shape[:1]:
-        raise ValueError(f"X must be n x p and a response n; got {X.shape} and {response.shape}.")
+        raise InputError(f"X must be n x p and a response n; got {X.shape} and {response.shape}.")
     return X, response
 
 
@@ -166,7 +187,7 @@ def _raw_moments(X: Array, A: Array, Y: Array | None, known: Known) -> RawMoment
     outcome = [] if Y is None else [jnp.where(A == 0, 0, Y)]
     W = jnp.column_stack([jnp.ones_like(A), A, *outcome])
     pairs = pair_statistic(X, W, known)
-    m_nu, m_alpha = known.prepare(X, W).precision.solve(matmul(W[:, :2].T, X) / len(X))
+    m_nu, m_alpha = known.precision(X.shape[1], X.dtype).solve(matmul(W[:, :2].T, X) / len(X))
     moments = RawMoments(pairs[1, 1], m_alpha, A.mean(), pairs[0, 0], pairs[1, 0], m_nu)
     if Y is None:
         return moments
@@ -205,11 +226,11 @@ def _plug_in(
         second = [m.m_A + m.m_XA_X, m.m_X2 * f[1] + f[2] * index_mean]
         missing = solve(jnp.array([[m.m_A, f[1]], second]), jnp.stack([m.m_AY, m.m_XAY_X]))
 
-    def unbounded(value: Any) -> Any:
+    def unbounded(value: Array) -> Array:
         grows = (status == Status.SATURATED) & (value != 0)
-        return usable(jnp.where(grows, jnp.where(value < 0, -jnp.inf, jnp.inf), value))
+        return usable(jnp.where(grows, infinite_like(value), value))
 
-    def usable(value: Any) -> Any:
+    def usable(value: Array) -> Array:
         return jnp.where(status > Status.SATURATED, jnp.nan, value)
 
     coef, index_mean, signal, shared = jax.tree.map(

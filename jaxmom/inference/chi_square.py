@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from scipy.special import chdtrc
 
 from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.linalg import independent_columns, inverse_cholesky
@@ -23,18 +24,16 @@ class ChiSquareTest:
         df: the number of restrictions. With none there is nothing to test, and `p_value` is NaN.
     """
 
-    statistic: Any
+    statistic: Array
     df: int = static()
 
     @property
-    def p_value(self) -> Any:
+    def p_value(self) -> Array:
         """The upper tail probability of the statistic."""
         if self.df == 0:
             return self.statistic * float("nan")
         if isinstance(self.statistic, jax.Array):
             return jax.scipy.special.gammaincc(self.df / 2, self.statistic / 2)
-        from scipy.special import chdtrc
-
         return chdtrc(self.df, self.statistic)
 
 

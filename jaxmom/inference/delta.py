@@ -1,5 +1,6 @@
 """The delta method, with Jacobians from autodiff."""
 
+import abc
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxmom.inference.estimate import Estimate
-from jaxmom.numerics.arrays import matmul, safe_sqrt
+from jaxmom.numerics.arrays import call_like, safe_sqrt
 
 # Gradients held at once, so that p outputs of p coefficients never need a p x p Jacobian.
 _BATCH = 256
@@ -32,14 +33,37 @@ def delta(fn: Callable[[Any], Any], point: Any, variance: Callable[[Any], Array]
         )
 
     variances = lax.map(output_variance, jnp.arange(flat.size), batch_size=_BATCH)
-    return Estimate(value, unravel(safe_sqrt(variances).astype(flat.dtype)))
+    se = jnp.where(jnp.isnan(flat), flat, safe_sqrt(variances).astype(flat.dtype))
+    return Estimate(value, unravel(se))
 
 
-def dense_variance(covariance: Array) -> Callable[[Any], Array]:
-    """The `variance` argument of `delta`, for a covariance matrix over the ravelled point."""
+class Fit(abc.ABC):
+    """Estimates with a joint covariance, and so with a delta method."""
 
-    def variance(gradient: Any) -> Array:
-        flat = ravel_pytree(gradient)[0]
-        return matmul(flat, matmul(covariance, flat))
+    @abc.abstractmethod
+    def point(self) -> Any:
+        """The estimates' values, as a pytree."""
 
-    return variance
+    @abc.abstractmethod
+    def variance(self, gradient: Any) -> Array:
+        """The variance of the linear combination whose weights are shaped like `point`."""
+
+    def reading(self, fn: Callable[[Any], Any], point: Any) -> Callable[[Any], Any]:
+        """A user's function, as a function of `point`."""
+        return fn
+
+    def delta(self, fn: Callable[[Any], Any]) -> Estimate:
+        """Estimates any JAX function of the estimates, with its standard error.
+
+        Args:
+            fn: takes the values, as in `lambda e: e.coef[0] / e.coef[1]` for a GLM, or
+                `lambda e: e.naive - e.ate` for an effect. For a classical fit it may read its
+                argument as θ itself, by the parameters' names, or as `.params`.
+        """
+        values = self.point()
+
+        def run() -> Estimate:
+            point = jax.tree.map(jnp.asarray, values)
+            return delta(self.reading(fn, point), point, self.variance)
+
+        return call_like(values, run)

@@ -3,37 +3,35 @@
 import dataclasses
 import operator
 from collections.abc import Hashable
-from statistics import NormalDist
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from scipy import special
 
+from jaxmom.errors import InputError
+from jaxmom.numerics.arrays import array_library
 from jaxmom.numerics.pytrees import pytree, static
 
 
-def critical_value(level: Any) -> Any:
+def critical_value(level: Array | float) -> Array | float:
     """The z for which a standard normal lies in [−z, z] with probability `level`."""
     if isinstance(level, jax.Array):
         return jax.scipy.special.ndtri((1 + level) / 2)
+    check_level(level)
+    return float(special.ndtri((1 + level) / 2))
+
+
+def check_level(level: float) -> None:
+    """Refuses a confidence level outside (0, 1)."""
     if not 0 < level < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95; got {level}.")
-    return NormalDist().inv_cdf((1 + level) / 2)
+        raise InputError(f"level must lie strictly between 0 and 1, such as 0.95; got {level}.")
 
 
-def upper_tail(z: Any) -> Any:
+def upper_tail(z: Array) -> Array:
     """P(Z > z) for a standard normal, in the array library that `z` comes from."""
-    if isinstance(z, jax.Array):
-        return jax.scipy.special.ndtr(-z)
-    from scipy.special import ndtr
-
-    return ndtr(-z)
-
-
-def array_library(x: Any) -> Any:
-    """`jax.numpy` for a JAX array, and NumPy otherwise: host results compile nothing."""
-    return jnp if isinstance(x, jax.Array) else np
+    return (jax.scipy.special if isinstance(z, jax.Array) else special).ndtr(-z)
 
 
 @pytree

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmom.inference.estimate import Estimate, array_library, critical_value, upper_tail
-from jaxmom.numerics.arrays import call_like
+from jaxmom.inference.estimate import Estimate, critical_value, upper_tail
+from jaxmom.numerics.arrays import array_library, call_like
 from jaxmom.numerics.pytrees import pytree
 
 
@@ -27,10 +27,10 @@ class Tested(Estimate):
         z: that statistic.
     """
 
-    z: Any = None
+    z: Array
 
     @property
-    def statistic(self) -> Any:
+    def statistic(self) -> Array:
         """The z statistic for the hypothesis that the true value is 0."""
         return self.z
 
@@ -40,7 +40,7 @@ class NonNegative(Tested):
     """A variance, or a share of one. Its p-value is one-sided."""
 
     @property
-    def p_value(self) -> Any:
+    def p_value(self) -> Array:
         """The one-sided p-value for the hypothesis that the true value is 0."""
         return upper_tail(self.z)
 
@@ -49,7 +49,7 @@ class NonNegative(Tested):
 class Share(NonNegative):
     """A share, whose interval is cut to [0, 1]."""
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The confidence interval at `level`, as (low, high)."""
         low, high = super().interval(level)
         return low.clip(0, 1), high.clip(0, 1)
@@ -63,12 +63,12 @@ class Signal(NonNegative):
         test: what that test needs. Its leaves have any leading axes that `value` has.
     """
 
-    test: Any = None
+    test: InvertedTest | None = None
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The confidence interval at `level`, as (low, high). The upper limit may be infinite."""
 
-        def limit(test: InvertedTest, z: Array) -> Array:
+        def limit(test: Any, z: Array) -> Array:
             return test.limit(z)
 
         for _ in range(np.ndim(self.value)):
@@ -81,10 +81,10 @@ class Signal(NonNegative):
 class Liability(NonNegative):
     """γ²/(γ² + latent_variance), with the interval of γ² mapped through that function."""
 
-    signal: Any = None
-    latent_variance: Any = None
+    signal: Signal
+    latent_variance: Array
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The confidence interval at `level`, as (low, high)."""
         low, high = self.signal.interval(level)
         return liability_share(low, self.latent_variance), liability_share(
@@ -92,6 +92,6 @@ class Liability(NonNegative):
         )
 
 
-def liability_share(signal: Any, latent_variance: Any) -> Any:
+def liability_share(signal: Array, latent_variance: Array | float) -> Array:
     """γ²/(γ² + latent_variance), which is 1 for an infinite signal."""
     return 1 - latent_variance / (signal + latent_variance)

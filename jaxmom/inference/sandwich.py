@@ -1,14 +1,18 @@
 """The covariance of a mean of rows, and of the parameters that solve for that mean."""
 
 import dataclasses
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
+from jaxmom.inference.bootstrap import multinomial_counts
 from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.pytrees import pytree, static
+
+T = TypeVar("T")
 
 
 @pytree
@@ -22,6 +26,7 @@ class Sampling:
         counts: how many times each unit occurs in a resample, padded to length n, or None.
         lags: how many autocovariances enter, with Bartlett's weights (Newey–West).
         center: whether the covariance is taken about the mean, and not about 0.
+        kept: under a mask, how many rows count. They come first, and the others have weight 0.
     """
 
     rows: int = static()
@@ -30,13 +35,19 @@ class Sampling:
     counts: Array | None = None
     lags: int = static(default=0)
     center: bool = static(default=False)
+    kept: Array | None = None
+
+    @property
+    def size(self) -> Array | int:
+        """How many rows count."""
+        return self.rows if self.kept is None else self.kept
 
     @property
     def independent(self) -> bool:
         """Whether each row is a unit of its own, uncorrelated with the others."""
         return self.clusters is None and self.lags == 0
 
-    def masses(self) -> tuple[Array | None, Array | None, Any]:
+    def masses(self) -> tuple[Array | None, Array | None, Array | float]:
         """Each row's weight; that times its count; and the second's sum. None stands for ones."""
         masses = self.weights
         if self.counts is not None:
@@ -44,17 +55,16 @@ class Sampling:
             masses = counts if masses is None else masses * counts
         return self.weights, masses, float(self.rows) if masses is None else masses.sum()
 
-    def typical_row(self, data: Any) -> Any:
+    def typical_row(self, data: T) -> T:
         """A row that has mass. Measured from it, a constant column is exactly 0."""
         masses = self.masses()[1]
         return jax.tree.map(lambda leaf: leaf[0 if masses is None else masses.argmax()], data)
 
-    def resample(self, key: Array, dtype: Any) -> "Sampling":
+    def resample(self, key: Array, dtype: DTypeLike) -> "Sampling":
         """Draws as many units as there are, with replacement."""
-        units = self.rows if self.clusters is None else self.clusters.max() + 1
-        picks = jax.random.randint(key, (self.rows,), 0, units, dtype=jnp.int32)
-        drawn = (jnp.arange(self.rows) < units).astype(dtype)
-        return dataclasses.replace(self, counts=jnp.zeros(self.rows, dtype).at[picks].add(drawn))
+        units = self.size if self.clusters is None else self.clusters.max() + 1
+        counts = multinomial_counts(key, self.rows, dtype, jnp.asarray(units, jnp.int32))
+        return dataclasses.replace(self, counts=counts)
 
     def products(self, terms: Array) -> Array:
         """Σ uuᵀ over the units, from the rows' weighted terms, n x m."""

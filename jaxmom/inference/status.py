@@ -2,6 +2,9 @@
 
 from enum import IntEnum
 
+import jax.numpy as jnp
+from jax import Array
+
 
 class Status(IntEnum):
     """The outcome of a fit. The first three are results; the others are failures."""
@@ -60,3 +63,19 @@ _MESSAGES = {
         "polynomial to invert it. Use covariance=Spectral()."
     ),
 }
+
+
+def first_status(*cases: tuple[Array | bool, Status], otherwise: Array | int = Status.OK) -> Array:
+    """The code of the first case that holds."""
+    status = jnp.asarray(otherwise, jnp.int32)
+    for holds, code in reversed(cases):
+        status = jnp.where(holds, code.value, status)
+    return status
+
+
+def first_failure(status: Array, *checks: Array | None) -> Array:
+    """The first of the checks that is a failure, or else `status`. A check may be None."""
+    for check in reversed(checks):
+        if check is not None:
+            status = jnp.where(check > Status.SATURATED, check, status)
+    return status.astype(jnp.int32)

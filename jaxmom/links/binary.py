@@ -27,6 +27,7 @@ def _logit(index: Array) -> Array:
 class _Logit(Link):
     support = (0.0, 1.0)
     latent_variance = math.pi**2 / 3
+    ratio = "odds_ratio"
     nodes = 80
 
     def derivatives(self, index: Array, count: int) -> list[Array]:

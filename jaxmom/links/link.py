@@ -10,6 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from jaxmom.errors import InputError
 from jaxmom.numerics.arrays import add_up, cast, float_type, matmul
 from jaxmom.numerics.pytrees import pytree, static
 from jaxmom.numerics.quadrature import normal_rule
@@ -37,6 +38,8 @@ class Link:
     latent_variance: ClassVar[float | None] = None
     # Whether φ is a straight line, so that the index's distribution does not matter.
     linear: ClassVar[bool] = False
+    # What exp(coefficient) is called, if it has a meaning.
+    ratio: ClassVar[str | None] = None
     # Quadrature nodes. A link that bends gently reaches full precision with fewer.
     nodes: ClassVar[int] = 160
 
@@ -44,6 +47,23 @@ class Link:
     def name(self) -> str:
         """What summaries call the link."""
         return getattr(self.fn, "__name__", "custom").strip("_")
+
+    @property
+    def probability(self) -> bool:
+        """Whether φ is declared to be a probability."""
+        return self.support == (0, 1)
+
+    @property
+    def positive(self) -> bool:
+        """Whether φ is declared to be a positive mean with no upper limit, as for counts."""
+        return self.support == (0, math.inf)
+
+    def require_probability(self, user: str) -> None:
+        """Refuses a link that declares itself to be no probability."""
+        if self.linear or self.positive:
+            raise InputError(
+                f"For {user} the link must give a probability, which the {self.name} link does not."
+            )
 
     def __call__(self, index: ArrayLike) -> Array:
         """φ(index), elementwise."""
@@ -122,6 +142,10 @@ def _directional(fn: Callable[..., Array]) -> Callable[..., Array]:
     return derivative
 
 
+#: A link, or a JAX function of the index.
+LinkLike = Link | Callable[[Array], Array]
+
+
 def link_expectation(link: Link, order: int, mean: ArrayLike, variance: ArrayLike) -> Array:
     """f_order(λ, γ²) = E φ⁽ᵒʳᵈᵉʳ⁾(index), for index ~ N(mean, variance).
 
@@ -131,6 +155,8 @@ def link_expectation(link: Link, order: int, mean: ArrayLike, variance: ArrayLik
     return as_link(link).expectations(mean, variance, order + 1)[order]
 
 
-def as_link(link: Link | Callable[[Array], Array]) -> Link:
+def as_link(link: Any) -> Link:
     """A `Link` as it is, or a plain function of the index wrapped in one."""
+    if isinstance(link, str | tuple):
+        raise InputError(f"In the core, a link is a Link or a JAX function; got {link!r}.")
     return link if isinstance(link, Link) else Link(link)

@@ -16,6 +16,7 @@ def _log(index: Array) -> Array:
 @pytree
 class _Log(Link):
     support = (0.0, math.inf)
+    ratio = "rate_ratio"
 
     def derivatives(self, index: Array, count: int) -> list[Array]:
         return [jnp.exp(index)] * count

@@ -10,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import ArrayLike, DTypeLike
 
+from jaxmom.errors import InputError
+from jaxmom.numerics.arrays import float_type
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.windows import Window, borrow
 
@@ -54,44 +57,69 @@ Matrix = Array | Window | Source
 BlockFunction = Callable[[Array, Any, Any], tuple[Any, Any]]
 
 
-def as_matrix(X: Any) -> Matrix:
+def as_matrix(X: Matrix | ArrayLike) -> Matrix:
     """X in a form that the driver reads. A large NumPy array is borrowed on a CPU, not copied."""
     if isinstance(X, jax.Array | Window | Source):
         return X
     return borrow(np.asarray(X))
 
 
-def head(X: Matrix, count: int) -> Any:
-    """The first rows of X, in its own type."""
-    if isinstance(X, Window | Source):
-        return X.head(count)
-    if _mesh(X) is not None:
-        picks = np.eye(count, len(X), dtype=np.float32).T.astype(X.dtype)
-        return scan_rows(_pick, X, picks, (), dtype=X.dtype)[0]
-    return X[:count]
+def take_rows(X: Matrix | np.ndarray, positions: Array | np.ndarray) -> Array:
+    """The rows at these distinct positions, in X's own type."""
+    count = len(positions)
+    if isinstance(X, Window):
+        return X.take(positions)
+    if isinstance(X, Source):
+        if isinstance(positions, np.ndarray) and (positions == np.arange(count)).all():
+            return jnp.asarray(X.head(count))
+    elif _mesh(X) is None:
+        return X[positions]  # pyright: ignore[reportReturnType]
+    slots = jnp.full(X.shape[0], count).at[positions].set(jnp.arange(count))
+    return scan_rows(_fill_slots, as_matrix(X), slots, positions, dtype=float_type(X))[0]
 
 
-def _pick(block: Array, picks: Array, _: Any) -> tuple[Array, None]:
-    return jnp.matmul(picks.T, block, precision="highest"), None
+def _fill_slots(block: Array, slots: Array, positions: Array) -> tuple[Array, None]:
+    empty = jnp.zeros((len(positions), block.shape[1]), block.dtype)
+    return empty.at[slots].add(block, mode="drop"), None
 
 
-def staged(fn: Callable[P, T]) -> Callable[P, T]:
+def spread_positions(X: Matrix | np.ndarray, count: int) -> np.ndarray:
+    """`count` rows that are spread over X, or the first ones of a file, where that costs a pass."""
+    return np.arange(count) * (1 if isinstance(X, Source) else X.shape[0] // count)
+
+
+def take_columns(X: Matrix | np.ndarray, columns: Array | np.ndarray, dtype: DTypeLike) -> Array:
+    """Those columns of X, in one pass."""
+    if isinstance(X, np.ndarray):
+        return X[:, columns].astype(dtype)  # pyright: ignore[reportReturnType]
+    return scan_rows(_take_columns, X, None, columns, dtype=dtype)[1]
+
+
+def _take_columns(block: Array, _: None, columns: Array) -> tuple[None, Array]:
+    return None, block[:, columns]
+
+
+def is_streamed(tree: object) -> bool:
+    """Whether a pytree holds a `Source`, which cannot be traced."""
+    return any(isinstance(leaf, Source) for leaf in jax.tree.leaves(tree))
+
+
+def staged(fn: Callable[P, T], *, static: tuple[int, ...] = ()) -> Callable[P, T]:
     """`stage`, except that with a `Source` among the arguments the function runs as Python.
 
     Such a function should then do little itself but call the driver and other jitted functions.
     """
-    jitted = stage(fn)
+    jitted = stage(fn, static=static)
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        streamed = any(isinstance(leaf, Source) for leaf in jax.tree.leaves((args, kwargs)))
-        return (fn if streamed else jitted)(*args, **kwargs)
+        return (fn if is_streamed((args, kwargs)) else jitted)(*args, **kwargs)
 
     return call
 
 
 def scan_rows(
-    fn: BlockFunction, X: Matrix, rows: Any, shared: Any, *, dtype: Any, least: int = 1
+    fn: BlockFunction, X: Matrix, rows: Any, shared: Any, *, dtype: DTypeLike, least: int = 1
 ) -> tuple[Any, Any]:
     """One pass over X.
 
@@ -121,15 +149,15 @@ def scan_rows(
     return total, _join_jitted(parts)
 
 
-def _cut(rows: Any, start: Any, size: int) -> Any:
+def _cut(rows: T, start: Array | int, size: int) -> T:
     return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), rows)
 
 
-def _add(a: Any, b: Any) -> Any:
+def _add(a: T, b: T) -> T:
     return jax.tree.map(jnp.add, a, b)
 
 
-def _join(parts: list[Any]) -> Any:
+def _join(parts: list[T]) -> T:
     return jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *parts)
 
 
@@ -139,10 +167,13 @@ _join_jitted = jax.jit(_join)
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _scan(
-    fn: BlockFunction, dtype: Any, least: int, X: Array | Window, rows: Any, shared: Any
+    fn: BlockFunction, dtype: np.dtype, least: int, X: Array | Window, rows: Any, shared: Any
 ) -> tuple[Any, Any]:
     def local(X: Array | Window, rows: Any, shared: Any) -> tuple[Any, Any]:
-        return _scan_device(lambda x, cut: fn(x.astype(dtype), cut, shared), least, X, rows)
+        p = X.shape[1]
+        cached = min(_CPU_BLOCK // p // 32 * 32, _CPU_ROWS)
+        size = max(least, 32, cached if jax.default_backend() == "cpu" else _GPU_BLOCK // p)
+        return sum_blocks(lambda x, cut: fn(x.astype(dtype), cut, shared), X, rows, size)
 
     mesh = _mesh(X)
     if mesh is None:
@@ -154,7 +185,7 @@ def _scan(
         return lax.psum(terms, axes), lax.all_gather(parts, axes, tiled=True)
 
     if n % mesh.size:
-        raise ValueError(f"{n} rows cannot be spread evenly over {mesh.size} devices.")
+        raise InputError(f"{n} rows cannot be spread evenly over {mesh.size} devices.")
     whole, by_rows = PartitionSpec(), PartitionSpec(axes)
     spread = jax.shard_map(
         on_device, mesh=mesh, in_specs=(by_rows, whole, whole), out_specs=whole, check_vma=False
@@ -162,21 +193,24 @@ def _scan(
     return spread(_place(X, mesh, by_rows), rows, shared)
 
 
-def _scan_device(
-    fn: Callable[[Array, Any], tuple[Any, Any]], least: int, X: Array | Window, rows: Any
+def sum_blocks(
+    fn: Callable[[Any, Any], tuple[Any, Any]], X: Any, rows: Any, size: int
 ) -> tuple[Any, Any]:
-    n, p = X.shape
-    on_cpu = jax.default_backend() == "cpu"
-    size = max(least, 32, min(_CPU_BLOCK // p // 32 * 32, _CPU_ROWS) if on_cpu else _GPU_BLOCK // p)
+    """The loop on one device: sums `fn`'s first results, and joins its second along the rows.
+
+    Args:
+        fn: takes a block of X, and the same block of `rows`.
+        X: a `Window`, or any pytree of arrays with n rows.
+        rows: another such pytree.
+        size: the rows in a block.
+    """
     if isinstance(X, Window):
         first, count, size, take, rest = X.blocks(size)
-    elif n <= 2 * size:
+    elif (n := len(jax.tree.leaves(X)[0])) <= 2 * size:
         return fn(X, rows)
     else:
-        first, count, rest = 0, n // size, X[n // size * size :]
-
-        def take(start: Any, /) -> Array:
-            return lax.dynamic_slice_in_dim(X, start, size)
+        first, count, take = 0, n // size, functools.partial(_cut, X, size=size)
+        rest = jax.tree.map(lambda x: x[count * size :], X)
 
     end = first + count * size
     edges = jax.tree.map(lambda x: jnp.concatenate([x[:first], x[end:]]), rows)
@@ -195,7 +229,7 @@ def _scan_device(
     return total, jax.tree.map(join, edge_parts, parts)
 
 
-def _mesh(x: Any) -> Any:
+def _mesh(x: object) -> Any:
     """The mesh of several devices that `x` lives on, if any."""
     if not isinstance(x, jax.Array):
         return None
@@ -203,12 +237,12 @@ def _mesh(x: Any) -> Any:
     return mesh if mesh.size > 1 and not mesh.manual_axes else None
 
 
-def _place(x: Any, mesh: Any, spec: PartitionSpec) -> Array:
+def _place(x: Array | Window, mesh: Any, spec: PartitionSpec) -> Array:
     place = jax.sharding.reshard if mesh.explicit_axes else lax.with_sharding_constraint
     return place(x, NamedSharding(mesh, spec))
 
 
-def replicate(x: Any) -> Any:
+def replicate(x: T) -> T:
     """A small array that may be spread over devices, whole on each of them."""
     mesh = _mesh(x)
     return x if mesh is None else _replicate(x)

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
+from jaxmom.errors import InputError
 from jaxmom.numerics.blocks import BlockFunction, Matrix, Source, replicate, scan_rows
 from jaxmom.numerics.windows import Window
 
@@ -26,7 +28,7 @@ class _Transposed(Source):
 
 
 def scan_columns(
-    fn: BlockFunction, X: Matrix, shared: Any, *, dtype: Any, least: int = 1
+    fn: BlockFunction, X: Matrix, shared: Any, *, dtype: DTypeLike, least: int = 1
 ) -> tuple[Any, Any]:
     """`scan_rows` over Xᵀ: each row of a block is a column of X.
 
@@ -54,10 +56,10 @@ def in_memory(X: Matrix, method: str) -> Array:
     """X as one array, for a method that cannot work block by block.
 
     Raises:
-        ValueError: if X is a `Source`.
+        InputError: if X is a `Source`.
     """
     if isinstance(X, Source):
-        raise ValueError(
+        raise InputError(
             f"{method} needs all of X in memory, and cannot stream a file. Load it as an array, "
             "or use FullSample() where p < n and Spectral() otherwise."
         )

@@ -9,9 +9,7 @@ from jax import Array, lax
 _CELLS = 48
 
 
-def interpolate(
-    tabulate: Callable[[Array], list[tuple[Array, Array, Array]]], points: Array
-) -> list[Array]:
+def interpolate(tabulate: Callable[[Array], list[list[Array]]], points: Array) -> list[Array]:
     """Quintic Hermite interpolation across the range of `points`, a vector.
 
     Args:

@@ -100,3 +100,31 @@ _inverse = jax.custom_jvp(_invert)
 def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = _inverse(primals[0])
     return inverse, -matmul(inverse, matmul(tangents[0], inverse))
+
+
+@jax.custom_jvp
+def eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    """`eigh`, with derivatives that stay finite where eigenvalues repeat.
+
+    They leave out the rotation within a repeated eigenvalue's space. That is exact for the null
+    space of a Gram matrix, which no change in the rows splits to first order.
+    """
+    vectors, values = lax.linalg.eigh(matrix, symmetrize_input=False)
+    return values, vectors
+
+
+@eigenpairs.defjvp
+def _eigenpairs_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = eigenpairs(primals[0])
+    rotated = matmul(vectors.T, matmul(tangents[0], vectors))
+    gaps = values[None, :] - values[:, None]
+    tied = abs(gaps) <= null_level(values)
+    turns = safe_divide(1, jnp.where(tied, 0, gaps)) * rotated
+    return (values, vectors), (jnp.diag(rotated), matmul(vectors, turns))
+
+
+def null_level(values: Array) -> Array:
+    """The size below which one of these rising eigenvalues is rounding error."""
+    return 16 * jnp.finfo(values.dtype).eps * jnp.maximum(values[-1], 1)

@@ -9,6 +9,8 @@ from jax.custom_batching import custom_vmap
 
 from jaxmom.numerics.arrays import add_up, matmul
 
+# Rows in a block that is multiplied by a square matrix, or columns in one of an n x n product.
+PRODUCT_BLOCK = 2048
 # Side of the tiles in which symmetric and triangular products skip their redundant half.
 _TILE = 192
 
@@ -77,21 +79,30 @@ def _norms_and_products_jvp(primals: Any, tangents: Any) -> Any:
 
 
 def _tiles(size: int) -> list[tuple[int, int]]:
-    count = min(max(size // _TILE, 1), 4)
+    # Past four tiles each one saves less, so they are twice as large.
+    count = max(min(size // _TILE, 4), min(size // (2 * _TILE), 8), 1)
     return [(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+
+def lower_strips(rows: Array) -> list[Array]:
+    """The strips of rows·rowsᵀ that reach the diagonal. They can be summed over blocks."""
+    # XLA copies every slice that it multiplies, so each strip is built from slices it can share.
+    parts = [rows[start:end] for start, end in _tiles(len(rows))]
+    return [jnp.hstack([matmul(a, b.T) for b in parts[: i + 1]]) for i, a in enumerate(parts)]
+
+
+def join_strips(strips: list[Array]) -> Array:
+    """The symmetric matrix that `lower_strips` describes."""
+    if len(strips) == 1:
+        return strips[0]
+    size = strips[-1].shape[1]
+    lower = jnp.concatenate([jnp.pad(x, ((0, 0), (0, size - x.shape[1]))) for x in strips])
+    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
 def gram(rows: Array) -> Array:
     """rows·rowsᵀ. XLA does not use the symmetry, so this computes the lower tiles alone."""
-    size = len(rows)
-    strips = [
-        jnp.pad(matmul(rows[start:end], rows[:end].T), ((0, 0), (0, size - end)))
-        for start, end in _tiles(size)
-    ]
-    if len(strips) == 1:
-        return strips[0]
-    lower = jnp.concatenate(strips)
-    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
+    return join_strips(lower_strips(rows))
 
 
 def triangular_norms(block: Array, lower: Array) -> Array:

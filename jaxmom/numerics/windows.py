@@ -5,7 +5,6 @@ reads. A flat view that starts a few elements in is aligned; the ends it misses 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -45,12 +44,16 @@ class Window:
         """The type of the elements."""
         return self.flat.dtype
 
-    def head(self, count: int) -> Array:
-        """The first `count` rows, fewer than all."""
+    @stage
+    def take(self, positions: Array | np.ndarray) -> Array:
+        """The rows at these positions."""
+        inner = jax.vmap(lambda at: self._rows(at, 1)[0])(positions)
         if self.by_columns:
-            return self._rows(0, count)
+            return inner
         ends = len(self.first)
-        return jnp.concatenate([self.first, self._rows(ends, max(count - ends, 0))])[:count]
+        late = positions - (self.shape[0] - ends)
+        inner = jnp.where(late[:, None] < 0, inner, self.last[late.clip(0)])
+        return jnp.where(positions[:, None] < ends, self.first[positions.clip(0, ends - 1)], inner)
 
     def whole(self) -> Array:
         """A copy of the matrix."""
@@ -59,7 +62,7 @@ class Window:
         ends = len(self.first)
         return jnp.concatenate([self.first, self._rows(ends, self.shape[0] - 2 * ends), self.last])
 
-    def blocks(self, size: int) -> tuple[int, int, int, Callable[[Any], Array], Array]:
+    def blocks(self, size: int) -> tuple[int, int, int, Callable[[Array], Array], Array]:
         """Cuts the rows into equal blocks of at most `size`, and those left over at the ends.
 
         Returns:
@@ -75,7 +78,7 @@ class Window:
             rest = jnp.concatenate([self.first, rest, self.last])
         return ends, count, size, lambda start: self._rows(start, size), rest
 
-    def _rows(self, start: Any, size: int) -> Array:
+    def _rows(self, start: Array | int, size: int) -> Array:
         n, p = self.shape
         if not self.by_columns:
             return lax.dynamic_slice(self.flat, [start * p - self.offset], [size * p]).reshape(

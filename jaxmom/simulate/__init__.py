@@ -1,11 +1,11 @@
 """Simulated data with a known truth, and Monte Carlo studies in one call."""
 
-from jaxmom.simulate.designs import Design, glm_design, missing_design, treatment_design
+from jaxmom.simulate.designs import Scenario, glm_design, missing_design, treatment_design
 from jaxmom.simulate.performance import MonteCarlo, Performance
 from jaxmom.simulate.replicate import monte_carlo
 
 __all__ = [
-    "Design",
+    "Scenario",
     "MonteCarlo",
     "Performance",
     "glm_design",

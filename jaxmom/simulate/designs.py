@@ -3,16 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Collection, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxmom.errors import InputError
+from jaxmom.errors import InputError, require_whole
 from jaxmom.host.data.responses import resolve_link
-from jaxmom.links import Link, identity, link_expectation, log
+from jaxmom.links import Link, LinkLike, identity, link_expectation
 from jaxmom.numerics.arrays import call_like, cast, float_type
 from jaxmom.simulate.draws import (
     INNOVATIONS,
@@ -25,10 +25,11 @@ from jaxmom.simulate.draws import (
 
 # One data set may hold this many numbers: 8 GB in float64.
 _MOST_ELEMENTS = 10**9
+LARGEST_SEED = 2**32 - 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Design:
+class Scenario:
     """A way to draw data sets, and the truth behind them.
 
     Attributes:
@@ -71,8 +72,8 @@ class Design:
             seed: fixes the data, whatever JAX's 64-bit mode.
             replicate: which of `monte_carlo`'s data sets with that seed to return.
         """
-        numbers = np.array([whole_number("replicate", replicate, 0)], np.uint32)
-        seed = whole_number("seed", seed, 0)
+        numbers = np.array([require_whole("replicate", replicate, 0, LARGEST_SEED)], np.uint32)
+        seed = require_whole("seed", seed, 0, LARGEST_SEED)
         with jax.enable_x64(True):
             stacked = draw_replicates(self.model, np.uint32(seed), numbers)
         return jax.tree.map(lambda array: np.array(array)[0], stacked)
@@ -83,7 +84,7 @@ def glm_design(
     p: int,
     *,
     signal: float = 1.0,
-    link: Any = "logit",
+    link: str | LinkLike = "logit",
     response: str | None = None,
     noise: float | None = None,
     intercept: float | None = None,
@@ -92,7 +93,7 @@ def glm_design(
     covariates: str = "gaussian",
     correlation: float = 0.0,
     shift: float = 0.0,
-) -> Design:
+) -> Scenario:
     """E[y | X] = φ(intercept + αᵀX).
 
     Args:
@@ -130,17 +131,17 @@ def glm_design(
     unexplained = {"binary": link.latent_variance, "continuous": sd**2 if link.linear else None}
     if unexplained.get(response):
         truth["heritability"] = signal / (signal + unexplained[response])
-    return Design(Model(law, Regression(link, response, coef, intercept, sd)), truth)
+    return Scenario(Model(law, Regression(link, response, coef, intercept, sd)), truth)
 
 
 def missing_design(
-    selection: Design,
+    selection: Scenario,
     *,
     mean: float = 0.0,
     signal: float = 1.0,
     confounding: float = 0.5,
     noise: float = 1.0,
-) -> Design:
+) -> Scenario:
     """An outcome that is linear in X, and NaN where the response of `selection` is 0.
 
     Args:
@@ -154,11 +155,11 @@ def missing_design(
         A design whose truth has `mean`.
     """
     outcome = _outcome(selection, _number("mean", mean), signal, confounding, noise)
-    return Design(dataclasses.replace(selection.model, outcomes=(outcome,)), {"mean": mean})
+    return Scenario(dataclasses.replace(selection.model, outcomes=(outcome,)), {"mean": mean})
 
 
 def treatment_design(
-    selection: Design,
+    selection: Scenario,
     *,
     effect: float = 1.0,
     heterogeneity: float = 0.0,
@@ -166,7 +167,7 @@ def treatment_design(
     signal: float = 1.0,
     confounding: float = 0.5,
     noise: float = 1.0,
-) -> Design:
+) -> Scenario:
     """An outcome that is linear in X in each arm, where the response of `selection` is treatment.
 
     Args:
@@ -192,11 +193,11 @@ def treatment_design(
         f = [call_like(mean, link_expectation, selection.link, k, *index) for k in (0, 1)]
         shared = _inner(law, selection.truth["coef"], control.coef)
         truth["att"] = float(effect + heterogeneity * shared * f[1] / f[0])
-    return Design(dataclasses.replace(selection.model, outcomes=(control, treated)), truth)
+    return Scenario(dataclasses.replace(selection.model, outcomes=(control, treated)), truth)
 
 
 def _covariates(n: int, p: int, distribution: str, correlation: float, shift: float) -> Covariates:
-    n, p = whole_number("n", n, 1), whole_number("p", p, 1)
+    n, p = require_whole("n", n, 1), require_whole("p", p, 1)
     if n * p > _MOST_ELEMENTS:
         raise InputError(f"One data set of {n} x {p} needs {8e-9 * n * p:.0f} GB; the limit is 8.")
     _choice("covariates", distribution, INNOVATIONS)
@@ -209,12 +210,12 @@ def _covariates(n: int, p: int, distribution: str, correlation: float, shift: fl
 def _response_kind(link: Link, response: str | None) -> str:
     if response is not None:
         _choice("response", response, RESPONSES)
-        if response == "binary" and link.fn in (log.fn, identity.fn):
-            raise InputError(f"The {link.name} link does not give a probability.")
+        if response == "binary":
+            link.require_probability("a binary response")
         return response
-    if link.support == (0, 1):
+    if link.probability:
         return "binary"
-    if link.fn in (log.fn, identity.fn):
+    if link.linear or link.positive:
         return "continuous" if link.linear else "count"
     raise InputError(f"With your own link, give response= as one of {', '.join(RESPONSES)}.")
 
@@ -233,14 +234,14 @@ def _coefficients(law: Covariates, signal: float, nonzero: int | None, stream: i
     if nonzero is None:
         direction = np.random.default_rng(stream).uniform(-1, 1, law.p)
     else:
-        direction = (np.arange(law.p) < whole_number("nonzero", nonzero, 1, law.p)).astype(float)
+        direction = (np.arange(law.p) < require_whole("nonzero", nonzero, 1, law.p)).astype(float)
     return direction * math.sqrt(signal / _inner(law, direction, direction))
 
 
 def _outcome(
-    selection: Design, mean: float, signal: float, confounding: float, noise: float
+    selection: Scenario, mean: float, signal: float, confounding: float, noise: float
 ) -> Regression:
-    model = selection.model if isinstance(selection, Design) else None
+    model = selection.model if isinstance(selection, Scenario) else None
     if model is None or model.outcomes or model.response.response != "binary":
         raise InputError("selection must be a glm_design with a binary response.")
     law, confounding = model.covariates, _number("confounding", confounding, -1, 1)
@@ -258,13 +259,6 @@ def _outcome(
 
 def _linear(law: Covariates, coef: np.ndarray, mean: float, noise: float) -> Regression:
     return Regression(identity, "continuous", coef, mean - law.shift * coef.sum(), noise)
-
-
-def whole_number(name: str, value: Any, least: int, most: int = 2**32 - 1) -> int:
-    """`value` as an int, or an `InputError` if it is none within the limits."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most}; got {value!r}.")
-    return int(value)
 
 
 def _number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> Any:

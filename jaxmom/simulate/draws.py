@@ -23,14 +23,14 @@ INNOVATIONS = {
 RESPONSES = ("binary", "count", "continuous")
 
 
-class Data(NamedTuple):
+class Draw(NamedTuple):
     """Covariates and a response, which is NaN where it is unobserved."""
 
     X: Any
     y: Any
 
 
-class TreatmentData(NamedTuple):
+class TreatmentDraw(NamedTuple):
     """Covariates, the treatment as 0 or 1, and the outcome."""
 
     X: Any
@@ -98,21 +98,21 @@ class Model:
     response: Regression
     outcomes: tuple[Regression, ...] = ()
 
-    def draw(self, key: Array) -> Data | TreatmentData:
+    def draw(self, key: Array) -> Draw | TreatmentDraw:
         """One data set."""
         for_X, for_response, for_outcome = jax.random.split(key, 3)
         X = self.covariates.draw(for_X)
         response = self.response.draw(for_response, X)
         if not self.outcomes:
-            return Data(X, response)
+            return Draw(X, response)
         outcomes = [outcome.draw(for_outcome, X) for outcome in self.outcomes]
         if len(outcomes) == 1:
-            return Data(X, jnp.where(response == 1, outcomes[0], jnp.nan))
-        return TreatmentData(X, response, jnp.where(response == 1, outcomes[1], outcomes[0]))
+            return Draw(X, jnp.where(response == 1, outcomes[0], jnp.nan))
+        return TreatmentDraw(X, response, jnp.where(response == 1, outcomes[1], outcomes[0]))
 
 
 @jax.jit
-def draw_replicates(model: Model, seed: Array, replicates: Array) -> Data | TreatmentData:
+def draw_replicates(model: Model, seed: Array, replicates: Array) -> Draw | TreatmentDraw:
     """The numbered data sets, along a new first axis. Each depends only on its seed and number."""
     key = jax.random.key(seed)
     return jax.vmap(lambda number: model.draw(jax.random.fold_in(key, number)))(replicates)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmom.host.results.rendering import Summary, summary
+from jaxmom.host.results.rendering import Summarised, Summary, summary
 from jaxmom.host.results.tables import Table, to_frame
 from jaxmom.inference.status import Status
 
@@ -60,7 +60,7 @@ def measure(truth: Any, values: np.ndarray, se: Any = None, interval: Any = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class MonteCarlo:
+class MonteCarlo(Summarised):
     """The result of `monte_carlo`. `result["signal"]` is that quantity's `Performance`.
 
     Attributes:
@@ -110,12 +110,6 @@ class MonteCarlo:
             "Statuses": ", ".join(f"{name} {k}" for name, k in self.statuses.items()) or None,
         }
         return summary("Monte Carlo study", facts, [_table(rows)], notes)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
 
 
 def count_statuses(codes: np.ndarray) -> dict[str, int]:

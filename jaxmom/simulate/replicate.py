@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmom.errors import InputError
-from jaxmom.host.results.tables import check_level
-from jaxmom.inference.estimate import Estimate
-from jaxmom.simulate.designs import Design, whole_number
+from jaxmom.errors import InputError, require_whole
+from jaxmom.inference.estimate import Estimate, check_level
+from jaxmom.simulate.designs import LARGEST_SEED, Scenario
 from jaxmom.simulate.draws import draw_replicates
 from jaxmom.simulate.performance import MonteCarlo, Performance, count_statuses, measure
 
@@ -21,7 +20,7 @@ _MOST_KEPT = 250_000_000
 
 def monte_carlo(
     estimator: Callable[..., Any],
-    design: Design,
+    design: Scenario,
     replicates: int = 1000,
     *,
     seed: int = 0,
@@ -41,7 +40,8 @@ def monte_carlo(
         truth: names mapped to true values, in place of the design's. The entries of the
             estimator's result with these names are the ones that are measured.
     """
-    replicates, seed = whole_number("replicates", replicates, 1), whole_number("seed", seed, 0)
+    replicates = require_whole("replicates", replicates, 1)
+    seed = require_whole("seed", seed, 0, LARGEST_SEED)
     check_level(level)
     wanted = design.truth if truth is None else truth
     kept = replicates * sum(np.size(value) for value in wanted.values())
@@ -77,7 +77,7 @@ def _attributes(result: Any, names: Mapping[str, Any]) -> dict[str, Any]:
     return {name: getattr(result, name, None) for name in (*names, "status")}
 
 
-def _map(fit: Callable[[Any], Any], design: Design, replicates: int, seed: int) -> Any:
+def _map(fit: Callable[[Any], Any], design: Scenario, replicates: int, seed: int) -> Any:
     """Stacks `fit` over the data sets, in NumPy.
 
     The whole is not jitted: that would compile again for every lambda, and would freeze any

@@ -3,6 +3,8 @@
 The transformations wrap the plain call, so that each stage compiles once and is shared.
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,26 +13,20 @@ import pytest
 import jaxmom as jm
 from jaxmom import core
 from jaxmom.links import LINKS
+from tests.core.cases import (
+    DIRECTION,
+    MIXING,
+    PANEL,
+    STRATEGIES,
+    N,
+    P,
+    X,
+    Y,
+    check_derivatives,
+    numbers,
+)
 
-pytestmark = pytest.mark.usefixtures("x64")
-
-N, P = 80, 6
-RNG = np.random.default_rng(3)
-MIXING = np.eye(P) + 0.25 * np.tri(P, k=-1)
-X = RNG.standard_normal((N, P)) @ MIXING.T + 1
-PANEL = RNG.standard_normal((60, P)) @ MIXING.T
-# A response inside (0, 1) suits every link, and can be moved for finite differences.
-Y = 0.5 + 0.3 * np.tanh(0.4 * (X - 1).sum(1) + RNG.standard_normal(N))
-DIRECTION = RNG.standard_normal((N, P)), 0.1 * RNG.standard_normal(N)
-
-STRATEGIES = {
-    "Known": jm.Known(MIXING @ MIXING.T),
-    "FullSample": jm.FullSample(),
-    "SampleSplit": jm.SampleSplit(),
-    "Panel": jm.Panel(PANEL),
-    "Chebyshev": jm.Chebyshev(degree=1, spectrum=(0.5, 2.5)),
-    "Spectral": jm.Spectral(),
-}
+pytestmark = pytest.mark.usefixtures("strict")
 
 
 def floored(index, floor):
@@ -38,31 +34,6 @@ def floored(index, floor):
 
 
 ALL_LINKS = LINKS | {"custom": core.Link(floored, 0.1)}
-
-
-join = jax.jit(jnp.hstack)
-
-
-def numbers(fit):
-    estimates = [fit.signal, fit.index_mean, fit.explained, fit.coef, fit.intercept]
-    parts = [x for e in estimates if e is not None for x in (e.value, e.se)]
-    return join([fit.moment, *parts])
-
-
-def check_derivatives(fn, point, direction):
-    """Forward and reverse mode against central differences."""
-
-    def moved(step):
-        return np.asarray(fn(*jax.tree.map(lambda x, d: x + step * d, point, direction)))
-
-    expected = (moved(1e-6) - moved(-1e-6)) / 2e-6
-    np.testing.assert_allclose(jax.jvp(fn, point, direction)[1], expected, rtol=1e-5, atol=1e-7)
-    weights = np.linspace(1, 2, len(expected))
-    gradient = jax.vjp(fn, *point)[1](weights)
-    pairs = zip(jax.tree.leaves(gradient), jax.tree.leaves(direction), strict=True)
-    assert sum(np.vdot(a, b) for a, b in pairs) == pytest.approx(
-        float(expected @ weights), rel=1e-5
-    )
 
 
 @pytest.mark.parametrize("link", ALL_LINKS)
@@ -101,7 +72,13 @@ class TestEveryPair:
         assert len(traces) == 1
 
 
-@pytest.mark.parametrize(("link", "strategy"), list(zip(ALL_LINKS, STRATEGIES, strict=True)))
+# Each link and each strategy occurs at least once, however many there are.
+TURNS = zip(itertools.cycle(ALL_LINKS), itertools.cycle(STRATEGIES))
+
+
+@pytest.mark.parametrize(
+    ("link", "strategy"), list(itertools.islice(TURNS, max(len(ALL_LINKS), len(STRATEGIES))))
+)
 def test_jit_gives_the_same_numbers(link, strategy):
     def fit(X, y, link, covariance):
         return numbers(core.glm(X, y, link=link, covariance=covariance))

@@ -23,6 +23,9 @@ class InPieces(blocks.Source):
     def columns(self, size):
         raise NotImplementedError
 
+    def head(self, count):
+        return self.X[:count]
+
 
 def at_offset(X, offset, order):
     """A copy of X that starts `offset` elements past a 64-byte boundary."""
@@ -44,7 +47,8 @@ def test_every_kind_of_matrix_gives_the_same_sums(shape, dtype):
         total, rows = blocks.scan_rows(weighted_sum_and_row_sums, matrix, weights, 2.0, dtype=float)
         np.testing.assert_array_equal(total, weights @ X)
         np.testing.assert_array_equal(rows, 2.0 * X.sum(1))
-        np.testing.assert_array_equal(blocks.head(matrix, 30)[:30], X[:30])
+        for positions in (np.arange(30), np.array([0, 2, 40, len(X) - 3, len(X) - 1])):
+            np.testing.assert_array_equal(blocks.take_rows(matrix, positions), X[positions])
 
 
 def test_a_large_numpy_array_is_not_copied():

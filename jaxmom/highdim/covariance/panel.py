@@ -6,26 +6,28 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxmom.highdim.covariance.full_sample import centred_gram
-from jaxmom.highdim.covariance.known import KnownDesign, Projections, known_moments
+from jaxmom.errors import InputError
+from jaxmom.highdim.checks.stated import panel_scale
+from jaxmom.highdim.covariance.known import FactorisedKnown, KnownDesign, Projections, known_moments
+from jaxmom.highdim.moments.centred import centre_on
 from jaxmom.highdim.moments.forms import clip_quadratic, whitener
-from jaxmom.highdim.moments.radii import RowNorms
-from jaxmom.highdim.moments.rows import find_centre
-from jaxmom.highdim.moments.sampling import add_to_quadratic, normal_covariance
-from jaxmom.highdim.moments.seam import Moments, Precision, Slopes
-from jaxmom.numerics.arrays import matmul, safe_divide
+from jaxmom.highdim.moments.rows import Rows, make_rows
+from jaxmom.highdim.moments.sampling import add_along, normal_covariance
+from jaxmom.highdim.moments.seam import Columns, Description, Design, Moments, Slopes, Strategy
+from jaxmom.numerics.arrays import as_array, cast, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
 from jaxmom.numerics.compilation import stage
-from jaxmom.numerics.linalg import independent_columns, inverse_root
-from jaxmom.numerics.pytrees import pytree
+from jaxmom.numerics.linalg import inverse_root
+from jaxmom.numerics.pytrees import pytree, static
 
-#: The inverse of a sample covariance has a finite variance from p plus this many rows.
-SPARE_ROWS = 5
+#: The inverse of a sample covariance has a finite variance from p plus this many free rows.
+SPARE_ROWS = 4
 
 
 @pytree
-class Panel:
+class Panel(Strategy):
     """Σ is estimated from k reference rows that are independent of the sample. Any n will do.
 
     With Σ̃ = Σ(x_j − x̄)(x_j − x̄)ᵀ/(k − p − 2), Σ̃⁻¹ is unbiased for normal rows, and so are Q̂ and
@@ -33,69 +35,112 @@ class Panel:
 
     Attributes:
         rows: k x p, with k ≥ p + 5. A column that is constant or collinear there is left out.
+        adjust: those rows' own fixed covariates, if the fit has any. Each takes one more row.
     """
 
-    rows: Any
+    rows: Matrix | ArrayLike
+    adjust: ArrayLike | None = None
 
-    adjusts: ClassVar[bool] = False
-
-    def prepare(self, X: Matrix, basis: Array) -> "PanelDesign":
+    def prepare(self, X: Matrix, rows: Rows) -> "PanelDesign":
         """Factorises the panel's covariance."""
-        rows, p = as_matrix(self.rows), X.shape[1]
-        if len(rows.shape) != 2 or rows.shape[1] != p:
-            raise ValueError(
-                f"The panel has shape {rows.shape}, but X has {p} columns. "
-                "Give it the same columns, in the same order."
-            )
-        if rows.shape[0] < p + SPARE_ROWS:
-            raise ValueError(
-                f"A panel for {p} columns needs at least {p + SPARE_ROWS} rows, but it has "
-                f"{rows.shape[0]}. Use a larger panel, or leave out covariance=."
-            )
-        precision, spare, dimension = _factorise(rows, np.ones((rows.shape[0], 1), basis.dtype))
-        return PanelDesign(KnownDesign(X, basis, precision), spare, dimension)
+        return self._factorised(X.shape[1], rows.dtype).prepare(X, rows)
+
+    def resolve(self, X: Matrix | np.ndarray, rows: Rows, columns: Columns) -> "FactorisedPanel":
+        """Matches the panel's columns by name, and factorises it."""
+        matched = Panel(*columns.other_rows(self.rows, self.adjust))
+        return matched._factorised(X.shape[1], rows.dtype)
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X and the panel."""
         return 7 * p * p + 20 * n
 
-
-@staged
-def _factorise(rows: Matrix, ones: Any) -> tuple[Precision, Array, Array]:
-    total = scatter(rows, ones)
-    return unbiased_precision(total, independent_columns(total, jnp.diag(total)), len(ones))
-
-
-def scatter(rows: Matrix, ones: Array) -> Array:
-    """Σ(x_j − x̄)(x_j − x̄)ᵀ, in the float type of `ones` (k x 1)."""
-    return centred_gram(rows, ones, find_centre(rows, ones))
-
-
-def unbiased_precision(total: Array, kept: Array, k: int) -> tuple[Precision, Array, Array]:
-    """Σ̃⁻¹ from the `scatter` of k rows, with `PanelDesign.spare` and `PanelDesign.dimension`."""
-    p = kept.sum().astype(total.dtype)
-    q = k - p - 2
-    return Precision(inverse_root(total / q, kept)), q, p * q * (k - 2) / ((q + 1) * (q - 2))
+    def _factorised(self, p: int, dtype: DTypeLike) -> "FactorisedPanel":
+        panel, adjust = as_matrix(self.rows), None if self.adjust is None else as_array(self.adjust)
+        if len(panel.shape) != 2 or panel.shape[1] != p:
+            raise InputError(
+                f"The panel has shape {panel.shape}, but X has {p} columns. "
+                "Give it the same columns, in the same order."
+            )
+        k = panel.shape[0]
+        if adjust is not None and adjust.shape[:1] != (k,):
+            raise InputError(f"The panel has {k} rows, but its adjust has shape {adjust.shape}.")
+        rows = make_rows(k, adjust, dtype)
+        if k < (least := p + SPARE_ROWS + rows.width):
+            raise InputError(
+                f"A panel for {p} columns needs at least {least} rows, but it has {k}. "
+                "Use a larger panel, or leave out covariance=."
+            )
+        return _factorise(panel, rows)
 
 
 @pytree
-class PanelDesign:
+class FactorisedPanel(Strategy):
+    """`Panel` as a `Plan` holds it, with none of its rows.
+
+    Attributes:
+        root: of Σ̃⁻¹, as in `Precision`.
+        variances: of the panel's columns, or 0 for one that is left out.
+        spare: q = k − c − p − 1, where the panel had c fixed covariates with the intercept.
+        width: c.
+    """
+
+    root: Array
+    variances: Array
+    spare: Array
+    width: int = static()
+
+    label: ClassVar[str] = "Panel"
+
+    def prepare(self, X: Matrix, rows: Rows) -> "PanelDesign":
+        """Does no work."""
+        # A column of X needs no adjusting: Σ⁻¹ holds the precision of the others given it.
+        if (needed := rows.width - rows.from_X) != self.width:
+            raise InputError(
+                f"The fit has {needed - 1} fixed covariates, and the panel {self.width - 1}. Σ is "
+                "the covariance given them, so pass the same ones as Panel(rows, adjust=...)."
+            )
+        return PanelDesign(
+            FactorisedKnown(self.root).prepare(X, rows),
+            *cast((self.variances, self.spare), rows.dtype),
+        )
+
+    def memory(self, n: int, p: int) -> int:
+        """About how many floats a fit holds at once, beside X."""
+        return FactorisedKnown(self.root).memory(n, p)
+
+
+@staged
+def _factorise(panel: Matrix, rows: Rows) -> FactorisedPanel:
+    return unbiased_inverse(*centre_on(panel, rows).covariance(), rows.free, rows.width)
+
+
+def unbiased_inverse(
+    covariance: Array, kept: Array, free: Array | float, width: int
+) -> FactorisedPanel:
+    """Σ̃⁻¹, from a sample covariance with `free` degrees of freedom."""
+    spare = free - kept.sum().astype(covariance.dtype) - 1
+    root = inverse_root(covariance * (free / spare), kept)
+    return FactorisedPanel(root, jnp.where(kept, jnp.diag(covariance), 0), spare, width)
+
+
+@pytree
+class PanelDesign(Design):
     """X with a Σ̃ from other rows.
 
     Attributes:
         known: the design that takes Σ̃ for the truth.
-        spare: q = k − p − 2.
-        dimension: the expectation of tr((Σ̃⁻¹Σ)²), which takes the place of p in the variance.
+        variances, spare: as in `FactorisedPanel`.
     """
 
     known: KnownDesign
+    variances: Array
     spare: Array
-    dimension: Array
 
     @property
-    def kept(self) -> Array:
-        """Which columns Σ̃ covers."""
-        return self.known.precision.kept
+    def dimension(self) -> Array:
+        """The expectation of tr((Σ̃⁻¹Σ)²), which takes the place of p in the variance."""
+        p, q = self.known.precision.kept.sum().astype(self.spare.dtype), self.spare
+        return p * q * (q + p) / ((q + 1) * (q - 2))
 
     @staged
     def moments(self, W: Array) -> Moments:
@@ -104,23 +149,26 @@ class PanelDesign:
 
     def given_panel(self, passes: Projections) -> Moments:
         """The moments, with only the noise that comes from the sample's own rows."""
-        moments = known_moments(self.known.basis, self.known.precision, passes, self.dimension)
-        return _inflate(moments, self.kept, self.dimension)
+        return known_moments(self.known.rows, self.known.precision, passes, self.dimension)
 
+    @staged
+    def describe(self) -> Description:
+        """The columns that Σ̃ covers, and how their variances agree with the panel's."""
+        known = self.known
+        size = self.spare + known.precision.kept.sum().astype(self.spare.dtype)
+        scale = panel_scale(known.X, known.rows, self.variances, size)
+        return Description(known.precision.kept, stated_scale=scale)
 
-@stage
-def _inflate(moments: Moments, kept: Array, dimension: Array) -> Moments:
-    """Rows whitened by Σ̃ are not white: they vary more in length, and give noisier slopes."""
-    p = jnp.maximum(kept.sum(), 1).astype(dimension.dtype)
-    moments = dataclasses.replace(
-        moments, row_norms=RowNorms(moments.row_norms.squared, p * p / dimension)
-    )
-    if moments.slopes is None:
-        return moments
-    extra = moments.slopes.noise.scale * (dimension / p - 1)  # pyright: ignore
-    explained = jnp.maximum(moments.statistics.quadratic[0, 0], 0)
-    slopes = add_slope_noise(moments.slopes, extra, explained, jnp.zeros(4, extra.dtype))
-    return dataclasses.replace(moments, slopes=slopes)
+    def stretch_power(self, W: Array) -> None:
+        """Σ is the population's."""
+
+    def pair_variance(self, moments: Moments) -> Array:
+        """As for a known Σ."""
+        return self.known.pair_variance(moments)
+
+    def pair_mean(self, W: Array, moments: Moments, weights: Array) -> Array:
+        """As for a known Σ."""
+        return self.known.pair_mean(W, moments, weights)
 
 
 @stage
@@ -130,8 +178,7 @@ def _add_panel_noise(moments: Moments, spare: Array) -> Moments:
     slopes = moments.slopes
     if slopes is not None:
         # The panel's error in Q̂ is the same as its error along B.
-        along = jnp.pad(jnp.repeat(variance[0], 2), (2, 0))
-        slopes = add_slope_noise(slopes, scale, explained[0, 0], along)
+        slopes = add_slope_noise(slopes, scale, explained, quadratic=variance, along=variance)
     return widen(dataclasses.replace(moments, slopes=slopes), variance)
 
 
@@ -143,16 +190,16 @@ def widen(moments: Moments, variance: Array | float = 0.0) -> Moments:
     six times that, up to a doubling, restores the level.
     """
     influence, statistics = moments.influence, moments.statistics
-    root, size = whitener(statistics.spread), statistics.spread.size
+    root = whitener(statistics.spread)
     # Q is measured by tr(S⁻¹Q), which no linear map of the responses changes.
-    trace, total = matmul(root.T, root).ravel(), moments.covariance[-size:, -size:] + variance
+    trace, total = matmul(root.T, root).ravel(), moments.covariance.block("quadratic") + variance
     noise = 6 * matmul(trace, matmul(total, trace))
     level = jnp.maximum(matmul(trace, statistics.quadratic.ravel()), 0)
     allowance = safe_divide(noise, jnp.maximum(level**2, noise))
     added = variance + allowance * (total - influence.degenerate)
     return dataclasses.replace(
         moments,
-        covariance=add_to_quadratic(moments.covariance, added),
+        covariance=moments.covariance.add("quadratic", "quadratic", added),
         influence=dataclasses.replace(influence, degenerate=influence.degenerate + added),
     )
 
@@ -170,18 +217,16 @@ def panel_noise(explained: Array, spare: Array) -> tuple[Array, Array]:
     return variance, spare * explained[0, 0] / denominator
 
 
-def add_slope_noise(slopes: Slopes, scale: Array, explained: Array, along: Array) -> Slopes:
+def add_slope_noise(slopes: Slopes, scale: Array, explained: Array, **along: Array) -> Slopes:
     """Adds scale·Σ⁻¹ to the slopes' noise.
 
     Args:
-        slopes: whose noise is a `Precision`.
-        scale: the multiple of Σ⁻¹.
+        slopes: whose noise is a multiple of Σ⁻¹.
+        scale: the multiple to add.
         explained: Q.
-        along: added to the covariances of the error along B with m, S, Q̂ and itself.
+        along: added to the covariances of the error along B.
     """
-    noise = slopes.noise
-    assert isinstance(noise, Precision)
-    coupling = slopes.coupling.at[0, :4].add(along.at[3].add(-scale * explained))
-    return dataclasses.replace(
-        slopes, noise=Precision(noise.root, noise.scale + scale), coupling=coupling
-    )
+    noise: Any = slopes.noise
+    coupling = add_along(add_along(slopes.coupling, **along), along=-scale * explained)
+    noise = dataclasses.replace(noise, scale=noise.scale + scale)
+    return dataclasses.replace(slopes, noise=noise, coupling=coupling)

@@ -1,43 +1,56 @@
 """Sample splitting, the poster's (10), cross-fitted: each half is the other half's panel."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxmom.highdim.covariance.known import KnownDesign
+from jaxmom.errors import InputError
+from jaxmom.highdim.covariance.known import KnownDesign, Projections
 from jaxmom.highdim.covariance.panel import (
     SPARE_ROWS,
     PanelDesign,
     add_slope_noise,
     panel_noise,
-    scatter,
-    unbiased_precision,
+    unbiased_inverse,
     widen,
 )
+from jaxmom.highdim.moments.centred import centre_on
 from jaxmom.highdim.moments.forms import clip_quadratic, normal_products
+from jaxmom.highdim.moments.precision import Precision
 from jaxmom.highdim.moments.radii import RowNorms
-from jaxmom.highdim.moments.rows import find_centre, project_out
+from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.sampling import (
-    influence_rows,
+    assemble_moments,
+    influence_terms,
     normal_covariance,
     outer_rows,
-    row_covariance,
-    sampling_covariance,
 )
-from jaxmom.highdim.moments.seam import Influence, Moments, Precision, Slopes, Statistics
+from jaxmom.highdim.moments.seam import (
+    Description,
+    Design,
+    Influence,
+    Moments,
+    Slopes,
+    Statistics,
+    Strategy,
+)
 from jaxmom.inference.bootstrap import random_key
+from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.blocks import Matrix, staged
 from jaxmom.numerics.columns import in_memory
-from jaxmom.numerics.linalg import independent_columns
+from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
+
+T = TypeVar("T")
 
 
 @pytree
-class SampleSplit:
+class SampleSplit(Strategy):
     """Σ is unknown, and n ≥ 2p + 10. `FullSample` covers this range with less noise.
 
     The rows are shuffled and halved. Each half is analysed with the other as its `Panel`, and the
@@ -48,125 +61,176 @@ class SampleSplit:
         seed: an integer or a JAX key, which fixes the shuffle.
     """
 
-    seed: Any = 0
+    seed: Array | int = 0
 
-    adjusts: ClassVar[bool] = False
+    @property
+    def label(self) -> str:
+        """Its name and seed."""
+        return f"SampleSplit (seed {self.seed})"
 
-    def prepare(self, X: Matrix, basis: Array) -> "SampleSplitDesign":
+    def prepare(self, X: Matrix, rows: Rows) -> "SampleSplitDesign":
         """Shuffles the rows, and factorises each half's covariance."""
-        n, p = X.shape
-        if n // 2 < p + SPARE_ROWS:
-            raise ValueError(
-                f"SampleSplit needs at least {2 * (p + SPARE_ROWS)} rows for {p} columns, but X "
-                f"has {n}. Use FullSample() where p < n, and Spectral() otherwise."
+        (n, p), c = X.shape, rows.width - rows.from_X
+        if n < (least := 2 * (p + SPARE_ROWS + c)):
+            raise InputError(
+                f"SampleSplit needs at least {least} rows for {p} columns, but X has {n}. "
+                "Use FullSample() where p < n, and Spectral() otherwise."
             )
-        seed = self.seed
-        if not isinstance(seed, jax.Array) and not hasattr(seed, "__index__"):
-            raise ValueError(f"seed must be an integer or a JAX key; got {seed!r}.")
-        return _split(X, basis, random_key(seed))
+        return _split(X, rows, random_key(self.seed))
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
         return 4 * n * p + 12 * p * p
 
 
+def _halve(rows: Rows, key: Array) -> tuple[tuple[Array, Array | None], ...]:
+    """The positions of each half and of its panel, with masks for those that only fill them up."""
+    size = len(rows.basis)
+    order = jax.random.permutation(key, jnp.arange(size, dtype=jnp.int32))
+    count = size if rows.mask is None else rows.mask.sum(dtype=jnp.int32)
+    if rows.mask is not None:
+        order = order[jnp.argsort(~rows.mask[order], stable=True)]
+    half, slots = count // 2, jnp.arange(size - size // 2, dtype=jnp.int32)
+    own = jnp.stack([slots, slots + half])
+    members = own[:, : size // 2]
+    others = jnp.where(slots[None] < half, own[::-1], slots[None] + half)
+
+    def filled(used: Array | int, width: int) -> Array | None:
+        return None if rows.mask is None else slots[:width] < used
+
+    return (order[members], filled(half, size // 2)), (order[others], filled(count - half, size))
+
+
 @staged
-def _split(X: Matrix, basis: Array, key: Array) -> "SampleSplitDesign":
-    X, n = in_memory(X, "SampleSplit"), len(basis)
-    half = n // 2
-    order = jax.random.permutation(key, jnp.arange(n, dtype=jnp.int32))
-    members = order[: 2 * half].reshape(2, half)
-    others = jnp.concatenate([members[::-1], jnp.tile(order[2 * half :], (2, 1))], axis=1)
+def _split(X: Matrix, rows: Rows, key: Array) -> "SampleSplitDesign":
+    X = in_memory(X, "SampleSplit")
+    (members, in_half), (others, in_panel) = _halve(rows, key)
 
     # One half at a time: batched factorisations can deadlock on a CPU with few cores.
-    def survey(chosen: Array) -> tuple[Array, Array]:
-        total = scatter(X[chosen], basis[: n - half])
-        return total, independent_columns(total, jnp.diag(total))
+    def survey(chosen: Array) -> tuple[Array, Array, Array]:
+        panel = rows.subset(chosen, in_panel)
+        return *centre_on(X[chosen], panel).covariance(), jnp.asarray(panel.free, rows.dtype)
 
-    totals, independent = lax.map(survey, others)
+    covariances, independent, free = lax.map(survey, others)
     kept = independent.all(0)
-    precision, spare, dimension = lax.map(lambda x: unbiased_precision(x, kept, n - half), totals)
-    folds = PanelDesign(KnownDesign(X[members], basis[members], precision), spare, dimension)
-    return SampleSplitDesign(basis, find_centre(X, basis).loadings, members, folds, kept)
+
+    def fold(parts: tuple[Array, Array, Array]) -> PanelDesign:
+        chosen, covariance, free = parts
+        half = dataclasses.replace(rows.subset(chosen, in_half), from_X=0)
+        return unbiased_inverse(covariance, kept, free, rows.width).prepare(X[chosen], half)
+
+    folds = lax.map(fold, (members, covariances, free))
+    return SampleSplitDesign(rows, centre_on(X, rows).loadings, members, folds, kept)
 
 
 @pytree
-class SampleSplitDesign:
+class SampleSplitDesign(Design):
     """The two halves of X.
 
     Attributes:
-        loadings: 1 x p, the means of all rows.
+        loadings: c x p, X's coefficients on the basis of all rows.
         members: 2 x ⌊n/2⌋, the rows in each half.
         folds: each half with the other as its panel, stacked along a first axis.
         kept: p booleans, false for a column that is left out.
     """
 
-    basis: Array
+    rows: Rows
     loadings: Array
     members: Array
     folds: PanelDesign
     kept: Array
 
-    @staged
+    @stage
     def moments(self, W: Array) -> Moments:
         """The moments of W. The variance allows for each row serving in both roles."""
+        rows, free, q = self.rows, self._half_free(), self.folds.spare.mean()
         passes = jax.vmap(KnownDesign.project)(self.folds.known, W[self.members])
         halves = jax.vmap(PanelDesign.given_panel)(self.folds, passes)
-        (n, size), free, q = W.shape, self.members.shape[1] - 1.0, self.folds.spare[0]
-        mean, w = project_out(self.basis, W)
-        spread, quadratic = matmul(w.T, w) / (n - 1), halves.statistics.quadratic.mean(0)
+        mean, w = rows.residualise(W)
+        spread, quadratic = matmul(w.T, w) / rows.free, halves.statistics.quadratic.mean(0)
         explained, share = clip_quadratic(spread, quadratic)
         variance, scale = panel_noise(explained, q)
 
         # As part of a panel, a row with index t takes t² off Q̂. Its regression on w stands in.
         fitted = matmul(w, share)
-        as_panel = matmul(fitted.T, fitted).reshape(1, -1) / n - outer_rows(fitted, fitted)
-        as_sample = self._in_row_order(halves.influence.rows[:, :, -(size**2) :], 0)
-        rows = influence_rows(self.basis, w, as_sample + as_panel)
-        psi = rows[:, -(size**2) :]
+        as_panel = -rows.centre(outer_rows(fitted, fitted))
+        as_sample = self._in_row_order(halves.influence.terms.quadratic)
+        terms = influence_terms(rows, w, as_sample + as_panel)
 
         # The halves covary through a row's two roles: by D(Q) if w is normal, plus a cumulant.
-        index = (passes.products - passes.norms[:, :, None] * passes.w) / free
-        index = self._in_row_order(index, 0)
-        normal = normal_products(w, index)[:, :, 1, 1]
-        cumulant = row_covariance(as_sample, outer_rows(index, index)) - normal[0, 1] - normal[1, 0]
-        total = halves.covariance[:, -(size**2) :, -(size**2) :].sum(0) / 4 + variance / 2
+        index = self._in_row_order(jax.vmap(Projections.index, (0, None))(passes, free))
+        normal = normal_products(rows, [w, index], 1 - np.eye(2), np.diag([0, 1]))
+        cumulant = rows.covariance(as_sample, outer_rows(index, index)) - normal
+        total = _quarter_sum(halves.covariance).block("quadratic") + variance / 2
         total -= q / free * (2 * normal_covariance(explained) / free + cumulant + cumulant.T)
-        degenerate = halves.influence.degenerate.sum(0) / 4
-        influence = Influence(rows, row_covariance(psi, psi) - (total - degenerate), degenerate)
-        norms = halves.row_norms.squared
-        moments = Moments(
+        degenerate = _quarter_sum(halves.influence.degenerate)
+        excess = rows.covariance(terms.quadratic, terms.quadratic) - (total - degenerate)
+        statistics, influence = (
             Statistics(mean, spread, quadratic),
-            sampling_covariance(influence, spread),
-            influence,
-            RowNorms(self._in_row_order(norms, norms.mean()), halves.row_norms.dimension[0]),
-            sample_covariance=True,
+            Influence(terms, excess, degenerate),
         )
-        moments = widen(moments)
-        if halves.slopes is None:
+        moments = widen(
+            assemble_moments(rows, statistics, influence, self._norms(halves.row_norms))
+        )
+        # A mask can leave too few rows, where a smaller X would have been refused.
+        short = first_status((self.folds.spare.min() < SPARE_ROWS - 1, Status.NOT_IDENTIFIED))
+        moments = dataclasses.replace(moments, status=short)
+        if (both := halves.slopes) is None:
             return moments
 
         # A half whose rows happen to stretch the index gives larger slopes, and as a panel it gives
         # the other half smaller ones. These are the covariances of that, for normal rows.
-        Q, p = explained[0, 0], self.kept.sum().astype(W.dtype)
-        crossed = jnp.stack([p / free - 3, jnp.full_like(p, -2)]) * Q**2 / free
-        along = jnp.append(row_covariance(as_panel, rows[:, :2]), variance[0] / 2 + crossed)
-        slopes = self._average(halves.slopes, scale / 2 - Q / free, Q, along)
+        Q, p, noise = explained[0, 0], self.kept.sum().astype(W.dtype), self.folds.known.precision
+        pooled = _MeanPrecision(noise.root, jnp.mean(both.noise.scale) / 2)  # pyright: ignore
+        slopes = add_slope_noise(
+            Slopes(
+                both.value.mean(0), self.kept, self.loadings, pooled, _quarter_sum(both.coupling)
+            ),
+            scale / 2 - Q / free,
+            Q,
+            mean=rows.covariance(as_panel, terms.mean),
+            spread=rows.covariance(as_panel, terms.spread),
+            quadratic=variance / 2 + (p / free - 3) * Q**2 / free,
+            along=variance / 2 - 2 * Q**2 / free,
+        )
         return dataclasses.replace(moments, slopes=slopes)
 
-    def _in_row_order(self, values: Array, left_over: Array | float) -> Array:
-        filled = jnp.full((len(self.basis), *values.shape[2:]), left_over, values.dtype)
-        return filled.at[self.members].set(values)
+    def describe(self) -> Description:
+        """The columns that both halves cover."""
+        return Description(self.kept)
 
-    def _average(self, halves: Slopes, scale: Array, explained: Array, along: Array) -> Slopes:
-        noise = halves.noise
-        assert isinstance(noise, Precision)
-        pooled = Precision(noise.root, jnp.mean(noise.scale) / 2)
-        slopes = Slopes(
-            halves.value.mean(0), self.kept, self.loadings, pooled, halves.coupling.sum(0) / 4
-        )
-        slopes = add_slope_noise(slopes, scale, explained, along)
-        return dataclasses.replace(slopes, noise=_MeanPrecision(noise.root, pooled.scale + scale))
+    @stage
+    def pair_variance(self, moments: Moments) -> Array:
+        """The mean of the halves', over 2."""
+        free, dimensions = self._half_free(), jax.vmap(lambda fold: fold.dimension)(self.folds)
+        scale = _quarter_sum(dimensions) / (free * (free + 1))
+        return scale * normal_covariance(moments.statistics.spread)
+
+    def pair_mean(self, W: Array, moments: Moments, weights: Array) -> Array:
+        """The mean of the halves'."""
+        by_half = (x[self.members] for x in (W, moments.row_norms.squared, weights))
+        return jax.vmap(KnownDesign.weighted_pairs)(self.folds.known, *by_half).mean(0)
+
+    def _half_free(self) -> Array:
+        free = jax.vmap(lambda rows: jnp.asarray(rows.free, rows.dtype))(self.folds.known.rows)
+        return free.mean()
+
+    def _in_row_order(self, values: Array) -> Array:
+        """Each half's values, which are 0 where they only fill it up, in their own rows."""
+        empty = jnp.zeros((len(self.rows.basis), *values.shape[2:]), values.dtype)
+        return empty.at[self.members].add(values)
+
+    def _norms(self, halves: RowNorms) -> RowNorms:
+        """The halves' lengths, with their mean for a row that is left over."""
+        rows, used = self.rows, self._in_row_order(self.folds.known.rows.basis[:, :, 0])
+        squared = self._in_row_order(halves.squared)
+        squared += (rows.counted - used) * squared.sum() / used.sum()
+        return RowNorms(squared, halves.dimension.mean(), rows.mask)
+
+
+def _quarter_sum(halves: T) -> T:
+    """The variance of the mean of two independent estimates, from their own."""
+    return jax.tree.map(lambda x: x.sum(0) / 4, halves)
 
 
 @pytree

@@ -5,21 +5,19 @@ standard error is the sandwich of all the stacked score equations, so it holds i
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmom.classical.regression import information, solve_score
-from jaxmom.highdim.covariance.full_sample import FullSampleDesign
-from jaxmom.highdim.covariance.whitening import whitened_rows
-from jaxmom.highdim.effects.fit import MeanValues, effect_fit, effect_values, mean_fit
+from jaxmom.classical.score import information, solve_score
+from jaxmom.highdim.effects.fit import EffectValues, MeanValues, effect_fit, effect_values, mean_fit
 from jaxmom.highdim.effects.outcomes import Arms, Study, split_arms
-from jaxmom.highdim.moments.joint import first_failure, from_rows
+from jaxmom.highdim.moments.joint import JointFit, from_rows
+from jaxmom.highdim.moments.rows import Rows
 from jaxmom.inference.bootstrap import Bootstrap
-from jaxmom.inference.status import Status
+from jaxmom.inference.status import Status, first_failure, first_status
 from jaxmom.links import Link, identity, logit
 from jaxmom.numerics.arrays import cast, matmul
 from jaxmom.numerics.compilation import stage
@@ -32,7 +30,7 @@ from jaxmom.numerics.pytrees import pytree
 _PRIOR = 1e-3
 # If X leaves less than this share of the selection's variance, the groups do not overlap.
 _UNDECIDED = 0.05
-#: Covariates are few up to this share of the smaller arm's observed rows.
+#: Covariates are few, and need no ridge, up to this share of the smaller arm's observed rows.
 FEW = 0.1
 
 
@@ -54,25 +52,26 @@ class Regressions:
     errors: Array
     converged: Array
 
-    def reweighted(self, Z: Array, change: Array) -> Array:
+    def reweighted(self, Z: Array, n: Array | float, change: Array) -> Array:
         """The index if row i counted 1 + change_i times, to first order."""
-        score = matmul(self.errors * change[None], Z) / len(Z)
+        score = matmul(self.errors * change[None], Z) / n
         step = jax.vmap(lambda root, x: matmul(matmul(root, x), root))(self.roots, score)
         return self.index + matmul(step, Z.T)
 
 
-def _regress(Z: Array, *problems: tuple[Link, Array, Array, Array]) -> list[Regressions]:
+def _regress(
+    Z: Array, n: Array | float, *problems: tuple[Link, Array, Array, Array]
+) -> list[Regressions]:
     """Solves each (link, ridge on the slopes, G x n responses, G x n indicators of the rows)."""
-    n, eps = len(Z), float(jnp.finfo(Z.dtype).eps)
-    faint = jnp.full(Z.shape[1], max(_PRIOR / n, 100 * eps), Z.dtype)
+    faint = jnp.full(Z.shape[1], jnp.maximum(_PRIOR / n, 100 * jnp.finfo(Z.dtype).eps), Z.dtype)
 
     def fit(link: Link, ridge: Array, data: tuple[Array, Array]) -> tuple[Array, ...]:
         (y, weights), penalty = data, faint.at[1:].add(ridge / n)
-        beta, converged = solve_score(link, Z, y, weights, penalty)
+        beta, converged = solve_score(link, Z, y, weights / n, penalty)
         index = matmul(Z, beta)
         mean, slope = link.derivatives(index, 2)
         slope, residuals = weights * slope, weights * (y - mean)
-        return index, slope, residuals, information(Z, slope, penalty), converged
+        return index, slope, residuals, information(Z, slope / n, penalty), converged
 
     fits = [lax.map(functools.partial(fit, *problem[:2]), problem[2:]) for problem in problems]
     index, slopes, residuals, informations, converged = map(
@@ -83,36 +82,34 @@ def _regress(Z: Array, *problems: tuple[Link, Array, Array, Array]) -> list[Regr
     leverage = slopes * lax.map(lambda root: triangular_norms(Z, root), roots) / n
     # The jackknife's 1/(1 − h) allows for uneven weights. Past a leverage of 0.2 it would overstate
     # the error, so from there it grows only as the 1/√(1 − h) that leaves the variance unbiased.
-    room = jnp.maximum(1 - leverage, 0.01)
-    errors = residuals / jnp.sqrt(room * jnp.maximum(room, 0.8))
+    slack = jnp.maximum(1 - leverage, 0.01)
+    errors = residuals / jnp.sqrt(slack * jnp.maximum(slack, 0.8))
     ends = np.cumsum([len(problem[2]) for problem in problems])[:-1]
     parts = (jnp.split(x, ends) for x in (index, roots, residuals, errors, converged))
     return [Regressions(*part) for part in zip(*parts, strict=True)]
 
 
-def fit_doubly_robust(design: FullSampleDesign, study: Study, variance: Bootstrap | None) -> Any:
-    """A `MeanFit`, or an `EffectFit` if there is a treatment. It holds a whitened copy of X."""
-    return _fit(whitened_rows(design), study, variance)
-
-
 @stage
-def _fit(Z: Array, study: Study, variance: Bootstrap | None) -> Any:
-    arms, link = split_arms(study, Z.dtype), cast(study.link, Z.dtype)
+def fit_doubly_robust(rows: Rows, Z: Array, study: Study, variance: Bootstrap | None) -> JointFit:
+    """A `MeanFit`, or an `EffectFit` if there is a treatment, from X's `whitened` copy."""
+    arms, link, n = split_arms(study, rows), cast(study.link, Z.dtype), rows.count
     single = study.treated is None
     # The chance of treatment comes first, and then the chance of being observed within each arm.
-    responses, rows = arms.seen, arms.members
+    responses, among = arms.seen, arms.members
     if not single:
         kept = slice(0 if study.complete else None)
         responses = jnp.concatenate([arms.members[:1], responses[kept]])
-        rows = jnp.concatenate([jnp.ones_like(rows[:1]), rows[kept]])
+        among = jnp.concatenate([rows.counted[None], among[kept]])
     curve, centres = (logit, 0 * arms.means) if study.binary else (identity, arms.means)
     y = arms.deviations + arms.seen * (arms.means - centres)[:, None]
     firm, slight = _shrinkage(Z, arms)
-    chances, outcomes = _regress(Z, (link, firm, responses, rows), (curve, slight, y, arms.seen))
+    chances, outcomes = _regress(
+        Z, n, (link, firm, responses, among), (curve, slight, y, arms.seen)
+    )
 
-    def values(change: Array) -> Any:
-        indices = chances.reweighted(Z, change)
-        fitted = curve(outcomes.reweighted(Z, change))
+    def values(change: Array) -> MeanValues | EffectValues:
+        indices = chances.reweighted(Z, n, change)
+        fitted = curve(outcomes.reweighted(Z, n, change))
         if study.binary:
             # With no events in an arm, the faint prior would leave it a risk just above 0.
             risks = arms.means[:, None]
@@ -131,10 +128,13 @@ def _fit(Z: Array, study: Study, variance: Bootstrap | None) -> Any:
 
         weights = _inverse_chances(link(indices), arms, single)
         naive = arms.means + average(arms.seen, arms.deviations)
-        overall = augmented(jnp.ones_like(change), weights)
+        overall = augmented(rows.counted, weights)
         if single:
             index = indices - average(arms.members, indices)[:, None]
-            shared, whole = average(arms.members, index * fitted)[0], (arms.seen == 1).all()
+            shared, whole = (
+                average(arms.members, index * fitted)[0],
+                (arms.seen == arms.members).all(),
+            )
             return MeanValues(
                 jnp.where(whole, naive, overall)[0], jnp.where(whole, 0, shared), naive[0]
             )
@@ -142,13 +142,13 @@ def _fit(Z: Array, study: Study, variance: Bootstrap | None) -> Any:
         att = on_treated[0] - on_treated[1]
         return effect_values(overall, att, naive, study.binary)
 
-    joint = from_rows(values, len(Z), Z.dtype, variance)
-    separated = (chances.residuals[0] ** 2).mean() < _UNDECIDED * responses[0].var()
-    status = jnp.where(separated, Status.SATURATED.value, Status.OK.value)
-    converged = chances.converged.all() & outcomes.converged.all()
-    unsolved = jnp.where(converged, 0, Status.NOT_CONVERGED.value)
-    unusable = jnp.where(jnp.isfinite(Z).all(), 0, Status.NOT_FINITE.value)
-    status = first_failure(status, arms.status, unusable, unsolved)
+    joint, undecided = from_rows(values, rows, variance), (chances.residuals[0] ** 2).sum()
+    status = first_status(
+        (~jnp.isfinite(Z).all(), Status.NOT_FINITE),
+        (~(chances.converged.all() & outcomes.converged.all()), Status.NOT_CONVERGED),
+        (undecided < _UNDECIDED * (rows.centre(responses[0]) ** 2).sum(), Status.SATURATED),
+    )
+    status = first_failure(status, arms.status)
     return mean_fit(joint, status) if single else effect_fit(joint, status)
 
 

@@ -1,43 +1,43 @@
 """The results for a mean with missing outcomes and for a treatment effect, from either method."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmom.highdim.moments.joint import Joint, JointFit
-from jaxmom.inference.estimate import Estimate, array_library, critical_value
+from jaxmom.inference.estimate import Estimate, critical_value
 from jaxmom.inference.intervals import Tested
 from jaxmom.inference.status import Status
-from jaxmom.numerics.arrays import safe_divide
+from jaxmom.numerics.arrays import array_library, infinite_like, safe_divide
 from jaxmom.numerics.pytrees import pytree
 
 
 class MeanValues(NamedTuple):
     """What `MeanFit.delta` passes to its function."""
 
-    mean: Any
-    index_covariance: Any
-    naive: Any
+    mean: Array
+    index_covariance: Array
+    naive: Array
 
 
 class EffectValues(NamedTuple):
     """What `EffectFit.delta` passes to its function."""
 
-    ate: Any
-    att: Any
-    mean_treated: Any
-    mean_control: Any
-    risk_ratio: Any
-    odds_ratio: Any
-    naive: Any
+    ate: Array
+    att: Array
+    mean_treated: Array
+    mean_control: Array
+    risk_ratio: Array | None
+    odds_ratio: Array | None
+    naive: Array
 
 
 @pytree
 class Ratio(Tested):
     """A positive ratio. Its interval is built on the log scale, and its p-value tests 1."""
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The confidence interval at `level`, as (low, high)."""
         factor = array_library(self.value).exp(critical_value(level) * self.se / self.value)
         return self.value / factor, self.value * factor
@@ -98,7 +98,7 @@ def _are_risks(a: Array, b: Array) -> Array:
 
 def mean_fit(joint: Joint, status: Array) -> MeanFit:
     """The result, from a `Joint` over `MeanValues`."""
-    unbounded = jnp.where(joint.values.index_covariance < 0, -jnp.inf, jnp.inf)
+    unbounded = infinite_like(joint.values.index_covariance)
     joint = joint.replace(status == Status.SATURATED, index_covariance=unbounded)
     joint = joint.unless_failed(status)
     return MeanFit(status, joint, **joint.estimates())

@@ -1,11 +1,10 @@
 """An outcome that is seen only in some rows, as the estimators of means and effects take it."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmom.inference.status import Status
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.inference.status import Status, first_status
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import matmul, safe_divide
 from jaxmom.numerics.pytrees import pytree, static
@@ -24,9 +23,9 @@ class Study:
         complete: whether every y is known to be observed.
     """
 
-    y: Any
-    observed: Any
-    treated: Any
+    y: Array
+    observed: Array | None
+    treated: Array | None
     link: Link
     binary: bool = static(default=False)
     complete: bool = static(default=False)
@@ -51,24 +50,22 @@ class Arms:
     status: Array
 
 
-def split_arms(study: Study, dtype: Any) -> Arms:
+def split_arms(study: Study, rows: Rows) -> Arms:
     """The study's `Arms`. No unobserved value reaches a result or a derivative."""
-    y = study.y.astype(dtype)
-    if study.observed is not None:
-        observed = study.observed.astype(dtype)
-    else:
-        observed = jnp.ones_like(y) if study.complete else (~jnp.isnan(y)).astype(dtype)
-    members = jnp.ones_like(y)[None]
+    y, observed, members = study.y.astype(rows.dtype), study.observed, rows.counted[None]
+    if observed is None:
+        observed = rows.counted if study.complete else ~jnp.isnan(y)
+    observed = rows.keep(observed.astype(rows.dtype))
     if study.treated is not None:
-        members = jnp.stack([study.treated.astype(dtype), 1 - study.treated.astype(dtype)])
+        treated = rows.keep(study.treated.astype(rows.dtype))
+        members = jnp.stack([treated, rows.counted - treated])
     seen, y = members * observed[None], jnp.where(observed == 0, 0, y)
     counts = seen.sum(1)
     means = safe_divide(matmul(seen, y), counts)
     proportions = jnp.concatenate([observed, members[0], *[y] * study.binary])
-    failures = {
-        Status.NOT_FINITE: ~jnp.isfinite(means).all(),
-        Status.OUT_OF_RANGE: (abs(proportions - 0.5) > 0.5).any(),
-        Status.NOT_IDENTIFIED: counts.min() < 2,
-    }
-    status = jnp.select(list(failures.values()), [code.value for code in failures], Status.OK.value)
-    return Arms(members, seen, means, seen * (y[None] - means[:, None]), status.astype(jnp.int32))
+    status = first_status(
+        (~jnp.isfinite(means).all(), Status.NOT_FINITE),
+        ((abs(proportions - 0.5) > 0.5).any(), Status.OUT_OF_RANGE),
+        (counts.min() < 2, Status.NOT_IDENTIFIED),
+    )
+    return Arms(members, seen, means, seen * (y[None] - means[:, None]), status)

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
-from jaxmom.highdim.index.signal import Derived, Evidence, IndexFit
+from jaxmom.highdim.index.signal import Derived, IndexFit
+from jaxmom.highdim.moments.evidence import Evidence
 from jaxmom.highdim.moments.seam import SlopeNoise, Slopes
+from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Liability, Tested
 from jaxmom.inference.status import Status
 from jaxmom.links import Link
-from jaxmom.numerics.arrays import add_up, matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import add_up, infinite_like, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
 
@@ -49,22 +51,21 @@ class LowRank:
 
     Attributes:
         covariance: of those errors.
-        jacobian: of the index's estimates, over the first of them.
+        jacobian: of the index's estimates, over them.
         coefficients: None where there are no slopes.
     """
 
-    covariance: Array
+    covariance: Covariance
     jacobian: Derived
     coefficients: Coefficients | None
 
     def variance(self, gradient: Parameters) -> Array:
         """The variance of the linear combination with these weights."""
         names = ("signal", "index_mean", "heritability", "explained")
-        terms = [getattr(gradient, name) * getattr(self.jacobian, name) for name in names]
-        shared = jnp.pad(add_up(terms), (0, len(self.covariance) - len(terms[0])))
+        shared = add_up([getattr(gradient, name) * getattr(self.jacobian, name) for name in names])
         parts = self.coefficients
-        if parts is None:
-            return matmul(shared, matmul(self.covariance, shared))
+        if parts is None or gradient.coef is None or gradient.intercept is None:
+            return self.covariance.between(shared, shared)
         adjusted = [] if gradient.adjusted is None else [gradient.adjusted]
         fixed = jnp.hstack([gradient.intercept, *adjusted, gradient.coef[parts.returned]])
         return self.combined(gradient.coef, fixed, shared)
@@ -76,7 +77,7 @@ class LowRank:
         weights = jnp.where(parts.active, on_alpha - matmul(on_fixed, parts.loadings), 0)
         shared = shared + matmul(on_fixed, parts.fixed) + matmul(weights, parts.alpha) * parts.scale
         noise = parts.noise.quadratic(weights) / parts.slope**2
-        return _total(noise, matmul(shared, matmul(self.covariance, shared)))
+        return _total(noise, self.covariance.between(shared, shared))
 
 
 def _total(noise: Array, shared: Array) -> Array:
@@ -98,12 +99,13 @@ def assemble(
 
     Args:
         link, index, evidence, slopes: the parts.
-        transform: as in `Fixed`.
+        transform: as in `Rows`.
         returned: the columns of X that were treated as the last fixed covariates.
         covariate_mean: μ, if it is known.
     """
     # The signal's test is many small arrays, and each would be copied through the compiled stage.
     bare = dataclasses.replace(index, signal=dataclasses.replace(index.signal, test=None))
+    evidence = dataclasses.replace(evidence, replicates=None)
     fit = _assemble(link, bare, evidence, slopes, transform, returned, covariate_mean)
     share = fit.heritability
     if isinstance(share, Liability):
@@ -121,41 +123,42 @@ def _assemble(
     returned: Array,
     covariate_mean: Array | None,
 ) -> GLMFit:
-    covariance, quadratic = index.covariance, evidence.statistics.quadratic[0, 0]
-    moment_se = safe_sqrt(evidence.covariance[-1, -1])
+    quadratic = evidence.statistics.quadratic[0, 0]
+    moment_se = safe_sqrt(evidence.covariance.scalar("quadratic"))
     shared = (index.signal, index.index_mean, heritability(link, index.signal, index.explained))
     closing = (quadratic, moment_se, index.status)
     if slopes is None:
-        uncertainty = LowRank(covariance, index.jacobian, None)
+        uncertainty = LowRank(index.covariance, index.jacobian, None)
         return GLMFit(
             None, None, None, *shared, index.explained, None, *closing, uncertainty=uncertainty
         )
 
-    c, size, slope = len(transform), len(covariance), index.values.slope
-    coupling = slopes.coupling.at[0, size].add((evidence.bias * quadratic) ** 2)
-    covariance = jnp.concatenate([jnp.concatenate([covariance, coupling[:, :size].T], 1), coupling])
+    c, slope = len(transform), index.values.slope
+    covariance = slopes.coupling.update(index.covariance)
+    covariance = covariance.add("along", "along", (evidence.bias * quadratic) ** 2)
+    jacobian = jax.tree.map(lambda x: covariance.embed(index.covariance, x), index.jacobian)
     # An error along B is relative to Q, which cannot be told from 0 within a standard error.
     along = safe_divide(1, jnp.maximum(quadratic, moment_se))
-    scale = jnp.hstack([-index.jacobian.slope / slope, along, jnp.zeros(c, slope.dtype)])
+    scale = covariance.flat({"along": along}) - jacobian.slope / slope
     loadings, shifts = slopes.loadings, -jnp.eye(c, dtype=slope.dtype) / slope
     if covariate_mean is not None:
         loadings, shifts = loadings.at[0].set(covariate_mean), shifts.at[0].set(0)
-    on_basis = jnp.concatenate([jnp.pad(index.jacobian.location, ((0, 0), (0, 1))), shifts], 1)
+    on_basis = jacobian.location.at[:, covariance.span("loadings")].set(shifts)
     active = slopes.kept.at[returned].set(False)
     projected = jnp.where(active, slopes.value, 0)
     alpha, loadings = projected / slope, matmul(transform, loadings)
     parts = Coefficients(
         alpha, active, slope, slopes.noise, scale, matmul(transform, on_basis), loadings, returned
     )
-    uncertainty = LowRank(covariance, index.jacobian, parts)
+    uncertainty = LowRank(covariance, jacobian, parts)
 
     fixed = matmul(transform, index.values.location) - matmul(loadings, alpha)
     fixed_variance = jax.vmap(lambda weights: uncertainty.combined(0, weights, 0))(
         jnp.eye(c, dtype=slope.dtype)
     )
     noise = slopes.noise.diagonal()
-    variance = _total(noise / slope**2, alpha**2 * matmul(scale, matmul(covariance, scale)))
-    slope_se = safe_sqrt(_total(noise, (projected * along) ** 2 * coupling[0, size]))
+    variance = _total(noise / slope**2, alpha**2 * covariance.between(scale, scale))
+    slope_se = safe_sqrt(_total(noise, (projected * along) ** 2 * covariance.scalar("along")))
     split = c - len(returned)
     alpha = alpha.at[returned].set(fixed[split:])
     se = safe_sqrt(variance.at[returned].set(fixed_variance[split:]))
@@ -163,7 +166,7 @@ def _assemble(
     z = jnp.where(saturated & active, safe_divide(projected, slope_se), safe_divide(alpha, se))
 
     def report(value: Array, se: Array, absent: Array) -> tuple[Array, Array]:
-        value = jnp.where(saturated, jnp.where(value < 0, -jnp.inf, jnp.inf), value)
+        value = jnp.where(saturated, infinite_like(value), value)
         se = jnp.where(saturated, jnp.inf, se)
         return jnp.where(absent, jnp.nan, value), jnp.where(absent, jnp.nan, se)
 

@@ -1,61 +1,49 @@
 """A GLM by moments, for p comparable to n or larger."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxmom.highdim.covariance.full_sample import FullSampleDesign
+from jaxmom.errors import InputError
 from jaxmom.highdim.glm.coefficients import assemble
 from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome
 from jaxmom.highdim.glm.score import fit_score
-from jaxmom.highdim.index.inversion import Equation, Solution, attach, estimating_equation, search
-from jaxmom.highdim.index.moment_map import MomentMap
+from jaxmom.highdim.index.fixed_fit import fit_fixed
+from jaxmom.highdim.index.moment_map import Correction, MomentMap
 from jaxmom.highdim.index.shape import shape_correction
-from jaxmom.highdim.index.signal import Evidence, IndexFit, fit_index
+from jaxmom.highdim.index.signal import IndexFit, fit_index
+from jaxmom.highdim.moments.evidence import evidence_of
 from jaxmom.highdim.moments.radii import estimate_radii
-from jaxmom.highdim.moments.rows import Fixed, take_columns
-from jaxmom.highdim.moments.seam import Design, Moments, Slopes, Strategy
-from jaxmom.highdim.preparation import default_strategy, estimate_moments, prepare, working_type
+from jaxmom.highdim.moments.seam import Moments, Slopes, Statistics, Strategy
+from jaxmom.highdim.plan import Plan
+from jaxmom.highdim.preparation import Covariates, Prepared, by_row, prepare_for
 from jaxmom.inference.bootstrap import Bootstrap
-from jaxmom.links import Link, as_link, identity, log, logit, probit
-from jaxmom.numerics.arrays import cast, matmul
-from jaxmom.numerics.blocks import as_matrix, replicate
+from jaxmom.links import Link, LinkLike, as_link, logit, probit
+from jaxmom.numerics.arrays import as_array, cast, matmul
 from jaxmom.numerics.compilation import stage
-from jaxmom.numerics.pytrees import pytree
-
-
-@pytree
-class Model:
-    """What a fit assumes, apart from Σ. `glm` describes the fields."""
-
-    link: Link
-    fixed: Fixed
-    returned: Any
-    index_mean: Any = None
-    covariate_mean: Any = None
-    prevalence: Any = None
 
 
 def glm(
-    X: Any,
-    y: Any,
+    X: Covariates,
+    y: ArrayLike,
     *,
-    link: Link | Callable[[Array], Array] | None = None,
+    link: LinkLike | None = None,
     covariance: Strategy | None = None,
-    method: str = "moments",
-    heavy_tails: bool = False,
-    index_shape: bool = False,
-    adjust: Any = None,
-    fixed_columns: Any = (),
-    index_mean: Any = None,
-    covariate_mean: Any = None,
-    prevalence: Any = None,
+    method: str | None = None,
+    heavy_tails: bool | None = None,
+    index_shape: bool | None = None,
+    adjust: ArrayLike | None = None,
+    fixed_columns: Sequence[int] | Array | None = None,
+    index_mean: ArrayLike | None = None,
+    covariate_mean: ArrayLike | None = None,
+    prevalence: ArrayLike | None = None,
     variance: Bootstrap | None = None,
+    where: ArrayLike | None = None,
+    plan: Plan | None = None,
 ) -> GLMFit:
     """Fits E[y | X] = φ(b + αᵀX) by the method of moments.
 
@@ -63,7 +51,7 @@ def glm(
     The index b + αᵀX must be close to normal, as it is when many covariates contribute.
 
     Args:
-        X: n x p.
+        X: n x p, or the result of `prepare`.
         y: n, or n x K for K separate outcomes.
         link: a `Link` or a JAX function of the index. The default is logit, or probit with a
             `prevalence`.
@@ -78,212 +66,140 @@ def glm(
         covariate_mean: μ, if it is known. The intercept is then λ − αᵀμ.
         prevalence: the population's share of cases, if the sample is a case-control one.
         variance: a `Bootstrap`, in place of the closed form.
+        where: n booleans. The fit is that of the rows that they mark; the others may hold NaN.
+        plan: a host fit's `plan`, for each option that is not given here.
 
     Returns:
         A `GLMFit` with status `OK`, `NO_SIGNAL` or `SATURATED`, or NaN with the reason.
     """
-    X = as_matrix(X)
-    y = y if hasattr(y, "ndim") else np.asarray(y)
-    dtype = working_type(X, y)
-    returned = (
-        fixed_columns if isinstance(fixed_columns, jax.Array) else np.array(fixed_columns, np.int32)
+    plan = (plan or Plan()).given(
+        link=link,
+        method=method,
+        heavy_tails=heavy_tails,
+        index_shape=index_shape,
+        fixed_columns=fixed_columns,
+        index_mean=index_mean,
+        covariate_mean=covariate_mean,
+        prevalence=prevalence,
+        variance=variance,
     )
-    covariates = with_columns(adjust, X, returned, dtype)
-    fixed, design = prepare(X, covariance or default_strategy(X, covariates), covariates, dtype)
-    model = Model(
-        default_link(link, prevalence), fixed, returned, index_mean, covariate_mean, prevalence
-    )
-    return fit_design(design, model, y, method, heavy_tails, variance, index_shape)
-
-
-def default_link(link: Any, prevalence: Any) -> Link:
-    """Logit by default; probit for a case-control sample, whose usual liability is normal."""
-    if link is None:
-        return logit if prevalence is None else probit
-    return as_link(link)
-
-
-def with_columns(adjust: Any, X: Any, columns: Any, dtype: Any) -> Any:
-    """The fixed covariates, followed by those columns of X."""
-    if not len(columns):
-        return replicate(adjust)
-    taken = take_columns(X, columns, dtype)
-    return taken if adjust is None else jnp.column_stack([replicate(adjust), taken])
-
-
-def fit_design(
-    design: Design,
-    model: Model,
-    y: Any,
-    method: str,
-    heavy_tails: bool,
-    variance: Bootstrap | None,
-    index_shape: bool = False,
-) -> GLMFit:
-    """`glm`, once the work on X alone is done."""
-    check_options(design, model, method, heavy_tails, index_shape)
-    if method == "score":
-        assert isinstance(design, FullSampleDesign)
-        return fit_score(design, model.link, model.fixed, replicate(y), variance)
+    y, link = as_array(y), link_of(plan)
+    prepared = prepare_for(X, plan, y, covariance=covariance, adjust=adjust, where=where)
+    _check_options(prepared, plan, link)
+    y = by_row("y", y, prepared.X.shape[0], matrix=True)
+    if plan.method != "score":
+        return for_each_outcome(functools.partial(_fit_by_moments, prepared, plan, link), y)
+    regression = prepared.least_squares('method="score"')
+    Z = regression.whitened()
 
     def fit(y: Array) -> GLMFit:
-        moments = response_moments(design, model, y, variance)
-        return fit_moments(model, moments, heavy_tails, (design, y) if index_shape else None)
+        W, moments = response_moments(prepared, link, y)
+        found = fit_score(regression, Z, link, y, W, moments, plan.variance)
+        return dataclasses.replace(found, row_norms=moments.row_norms)
 
-    return for_each_outcome(fit, replicate(y))
-
-
-def check_options(
-    design: Design, model: Model, method: str, heavy_tails: bool, index_shape: bool = False
-) -> None:
-    """Raises `ValueError` for options that cannot be used together."""
-    given = [
-        n for n in ("index_mean", "covariate_mean", "prevalence") if getattr(model, n) is not None
-    ]
-    if method not in ("moments", "score"):
-        raise ValueError(f'method must be "moments" or "score"; got {method!r}.')
-    if index_shape and (obstacle := shape_obstacle(design, model, heavy_tails)):
-        raise ValueError(f"index_shape {obstacle}.")
-    if method == "score":
-        unusable = given + ["heavy_tails"] * heavy_tails + ["index_shape"] * index_shape
-        unusable += ["fixed_columns"] * len(model.returned)
-        if unusable:
-            raise ValueError(f'method="score" cannot use {unusable[0]}. Use method="moments".')
-        if not isinstance(design, FullSampleDesign):
-            raise ValueError('method="score" needs p < n, and no covariance but FullSample().')
-    if model.index_mean is not None and model.prevalence is not None:
-        raise ValueError("index_mean cannot be used with prevalence, which determines it.")
-    means = [name for name in given if name != "prevalence"]
-    if means and len(model.fixed.transform) > 1:
-        raise ValueError(f"{means[0]} cannot be used with fixed covariates.")
-    if model.prevalence is not None and model.link.fn in (log.fn, identity.fn):
-        raise ValueError(f"prevalence needs a link for a binary response, not {model.link.name}.")
+    return for_each_outcome(fit, y)
 
 
-def shape_obstacle(design: Design, model: Model, heavy_tails: bool) -> str | None:
+def link_of(plan: Plan) -> Link:
+    """Logit by default; probit for a case-control sample, whose usual liability is normal."""
+    if plan.link is None:
+        return logit if plan.prevalence is None else probit
+    return as_link(plan.link)
+
+
+def _check_options(prepared: Prepared, plan: Plan, link: Link) -> None:
+    """Raises `InputError` for options that cannot be used together."""
+    if plan.method not in (None, "moments", "score"):
+        raise InputError(f'method must be "moments" or "score"; got {plan.method!r}.')
+    regresses = prepared.design.least_squares() is not None
+    if plan.index_shape and (obstacle := shape_obstacle(plan, link, regresses)):
+        raise InputError(f"index_shape {obstacle}.")
+    if plan.method == "score" and (unusable := moment_options(plan, prepared.rows.from_X)):
+        raise InputError(f'method="score" cannot use {unusable[0]}. Use method="moments".')
+    if plan.index_mean is not None and plan.prevalence is not None:
+        raise InputError("index_mean cannot be used with prevalence, which determines it.")
+    means = [name for name in plan.stated() if name != "prevalence"]
+    if means and prepared.rows.width > 1:
+        raise InputError(f"{means[0]} cannot be used with fixed covariates.")
+    if plan.prevalence is not None:
+        link.require_probability("prevalence= and a binary response,")
+
+
+def moment_options(plan: Plan, fixed_columns: int) -> list[str]:
+    """The options that are set, and that only the moment method has."""
+    flags = {"heavy_tails": plan.heavy_tails, "index_shape": plan.index_shape}
+    flags["fixed_columns"] = fixed_columns > 0
+    return plan.stated() + [name for name, is_set in flags.items() if is_set]
+
+
+def shape_obstacle(plan: Plan, link: Link, regresses: bool) -> str | None:
     """Why `index_shape` cannot be used, if it cannot."""
-    if not isinstance(design, FullSampleDesign):
+    if not regresses:
         return "needs p < n and the FullSample strategy"
-    if model.link.latent_variance is None:
+    if link.latent_variance is None:
         return "needs the logit, probit or cloglog link"
-    if heavy_tails or model.index_mean is not None or model.prevalence is not None:
+    if plan.heavy_tails or plan.index_mean is not None or plan.prevalence is not None:
         return "cannot be used with heavy_tails, index_mean or prevalence"
     return None
 
 
-def response_moments(design: Design, model: Model, y: Any, variance: Bootstrap | None) -> Moments:
-    """The moments of one response, less its fit on any fixed covariates."""
-    if len(model.fixed.transform) == 1 or model.link.linear:
-        return estimate_moments(design, _column(y, model.fixed.basis), variance)
-    residuals, explained = offset_residuals(model, y)
-    return _restore_mean(estimate_moments(design, residuals, variance), explained)
+def response_moments(
+    prepared: Prepared,
+    link: Link,
+    y: Array,
+    prevalence: ArrayLike | None = None,
+    variance: Bootstrap | None = None,
+) -> tuple[Array, Moments]:
+    """One response less its fit on any fixed covariates (n x 1), and the response's moments."""
+    rows = prepared.rows
+    if rows.width == 1 or link.linear:
+        W = y.astype(rows.dtype).reshape(-1, 1)
+        return W, prepared.moments(W, variance)
+    W, taken = fit_fixed(link, rows, y, None, cast(prevalence, rows.dtype))
+    moments = prepared.moments(W, variance)
 
+    def restore(statistics: Statistics) -> Statistics:
+        mean = statistics.mean + jnp.broadcast_to(taken, statistics.mean.shape)
+        return dataclasses.replace(statistics, mean=mean)
 
-def _column(y: Array, basis: Array) -> Array:
-    return y.astype(basis.dtype).reshape(-1, 1)
-
-
-def offset_residuals(model: Model, y: Array) -> tuple[Array, Array]:
-    """y less a GLM's fit on the fixed covariates alone (n x 1), and that fit on the basis (c x 1).
-
-    A linear projection would leave the link's curvature in y, where it could pass for signal.
-    """
-    equation = _null_equation(moment_map_of(model), y)
-    return _null_residuals(equation, search(equation), y)
-
-
-@stage
-def _null_equation(moment_map: MomentMap, y: Array) -> Equation:
-    assert moment_map.basis is not None
-    mean = moment_map.on_basis(y.astype(moment_map.basis.dtype))
-    return estimating_equation(moment_map, mean, jnp.zeros_like(mean[0]))
-
-
-@stage
-def _null_residuals(equation: Equation, found: Solution, y: Array) -> tuple[Array, Array]:
-    moment_map, solution = equation.moment_map, attach(equation, found)
-    fitted = moment_map(solution.location, found.signal, equation.mean).fitted
-    return (y.astype(fitted.dtype) - fitted)[:, None], moment_map.on_basis(fitted)[:, None]
-
-
-def _restore_mean(moments: Moments, explained: Array) -> Moments:
-    def restore(statistics: Any) -> Any:
-        if statistics is None:
-            return None
-        shift = explained if statistics.mean.ndim == 2 else explained[None]
-        return dataclasses.replace(statistics, mean=statistics.mean + shift)
-
-    bound = moments.lower_bound
-    return dataclasses.replace(
-        moments,
-        statistics=restore(moments.statistics),
-        replicates=restore(moments.replicates),
-        lower_bound=None if bound is None else _restore_mean(bound, explained),
+    replicates = moments.replicates and restore(moments.replicates)
+    return W, dataclasses.replace(
+        moments, statistics=restore(moments.statistics), replicates=replicates
     )
 
 
-def moment_map_of(model: Model, radii: Any = None, sample_covariance: bool = False) -> MomentMap:
-    """The model's moment map, in the float type of its basis."""
-    basis = model.fixed.basis
-    link, index_mean, prevalence = cast(
-        (model.link, model.index_mean, model.prevalence), basis.dtype
+def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLMFit:
+    rows, design = prepared.rows, prepared.design
+    W, moments = response_moments(prepared, link, y, plan.prevalence, plan.variance)
+    moment_map = MomentMap.on(
+        rows,
+        link,
+        radii=estimate_radii(moments.row_norms) if plan.heavy_tails and not link.linear else None,
+        index_mean=plan.index_mean,
+        prevalence=plan.prevalence,
+        stretch_power=None if plan.prevalence is None else design.stretch_power(W),
     )
-    rows = None if basis.shape[1] == 1 else basis
-    return MomentMap(
-        link, rows, radii, index_mean, prevalence, sample_covariance and prevalence is not None
-    )
-
-
-def fit_moments(
-    model: Model, moments: Moments, heavy_tails: bool, shape_from: tuple[Any, Array] | None = None
-) -> GLMFit:
-    """The fit of one response. `shape_from` is the design and the response, for `index_shape`."""
-    corrected = heavy_tails and not model.link.linear
-    radii = estimate_radii(moments.row_norms) if corrected else None
-    moment_map, slopes = moment_map_of(model, radii, moments.sample_covariance), moments.slopes
-    if model.prevalence is not None:
-        moment_map = dataclasses.replace(moment_map, stretch_power=moments.stretch_power)
-    evidence, bias = _evidence(moments, model.fixed.basis), None
-    if shape_from is not None:
-        design, y = shape_from
-        alone = len(model.fixed.transform) == 1
-        W = _column(y, model.fixed.basis) if alone else offset_residuals(model, y)[0]
-        correction, bias = shape_correction(design, moment_map, y, W)
+    evidence, slopes, bias, bound = evidence_of(rows, moments), moments.slopes, None, None
+    if plan.index_shape:
+        correction, bias = shape_correction(prepared.least_squares("index_shape"), moment_map, y, W)
         moment_map = dataclasses.replace(moment_map, correction=correction)
-    index = fit_index(moment_map, evidence, len(model.returned))
-    if bias is not None:
+    index = fit_index(moment_map, evidence, rows.from_X)
+    if slopes is not None and moment_map.correction is not None and bias is not None:
         slopes = _debias(slopes, bias, moment_map.correction, index)
-    covariate_mean = cast(model.covariate_mean, model.fixed.basis.dtype)
-    fit = assemble(
-        moment_map.link,
-        index,
-        evidence,
-        slopes,
-        model.fixed.transform,
-        model.returned,
-        covariate_mean,
+    if (below := design.lower_bound()) is not None:
+        bounding = dataclasses.replace(prepared, design=below)
+        least = response_moments(bounding, link, y, plan.prevalence, plan.variance)[1]
+        bound = fit_index(moment_map, evidence_of(rows, least), rows.from_X).signal
+    parts = slopes, rows.transform, prepared.fixed_columns, cast(plan.covariate_mean, rows.dtype)
+    return dataclasses.replace(
+        assemble(moment_map.link, index, evidence, *parts),
+        signal_lower_bound=bound,
+        replicates=moments.replicates,
+        row_norms=moments.row_norms,
     )
-    if moments.lower_bound is not None:
-        bound = fit_index(
-            moment_map, _evidence(moments.lower_bound, model.fixed.basis), len(model.returned)
-        )
-        fit = dataclasses.replace(fit, signal_lower_bound=bound.signal)
-    return dataclasses.replace(fit, replicates=moments.replicates)
 
 
 @stage
-def _debias(slopes: Any, bias: Array, correction: Any, index: IndexFit) -> Slopes:
+def _debias(slopes: Slopes, bias: Array, correction: Correction, index: IndexFit) -> Slopes:
     weights = correction.weights(index.values.signal - index.values.returned_signal)
     return dataclasses.replace(slopes, value=slopes.value - matmul(weights, bias))
-
-
-def _evidence(moments: Moments, basis: Array) -> Evidence:
-    zero, size = np.zeros((), basis.dtype), np.asarray(len(basis), basis.dtype)
-    return Evidence(
-        moments.statistics,
-        moments.covariance,
-        zero if moments.bias is None else moments.bias,
-        np.int32(0) if moments.status is None else moments.status,
-        size,
-        moments.influence.degenerate,
-    )

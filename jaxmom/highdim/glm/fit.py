@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmom.inference.delta import delta
+from jaxmom.errors import InputError
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.seam import Statistics
+from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Liability, Share, Signal, liability_share
 from jaxmom.links import Link
-from jaxmom.numerics.arrays import call_like
+from jaxmom.numerics.arrays import array_library
 from jaxmom.numerics.pytrees import pytree
 
 
@@ -20,25 +23,25 @@ from jaxmom.numerics.pytrees import pytree
 class Parameters:
     """The estimates' values, which `GLMFit.delta` passes to its function."""
 
-    coef: Any
-    intercept: Any
-    adjusted: Any
-    signal: Any
-    index_mean: Any
-    heritability: Any
-    explained: Any
+    coef: Array | None
+    intercept: Array | None
+    adjusted: Array | None
+    signal: Array
+    index_mean: Array
+    heritability: Array
+    explained: Array
 
 
 class Uncertainty(Protocol):
     """The joint covariance of the `Parameters`."""
 
-    def variance(self, gradient: Parameters) -> Array:
+    def variance(self, gradient: Parameters, /) -> Array:
         """The variance of the linear combination with these weights."""
         ...
 
 
 @pytree
-class GLMFit:
+class GLMFit(Fit):
     """Estimates for E[y | X] = φ(intercept + Xᵀcoef). With K outcomes, each leads with that axis.
 
     Attributes:
@@ -57,6 +60,7 @@ class GLMFit:
         signal_lower_bound: under `Spectral`, a bound that holds whatever α's direction.
         replicates: a bootstrap's draws.
         uncertainty: what `delta` needs.
+        row_norms: the lengths of X's rows, for diagnostics. All outcomes share them.
     """
 
     coef: Estimate | None
@@ -67,32 +71,29 @@ class GLMFit:
     heritability: Estimate
     explained: Estimate
     slopes: Estimate | None
-    moment: Any
-    moment_se: Any
-    status: Any
+    moment: Array
+    moment_se: Array
+    status: Array
     signal_lower_bound: Signal | None = None
-    replicates: Any = None
+    replicates: Statistics | Array | None = None
     uncertainty: Uncertainty | None = None
+    row_norms: RowNorms | None = None
 
-    def delta(self, fn: Callable[[Parameters], Any]) -> Estimate:
-        """Any JAX function of the estimates, with its standard error.
-
-        Args:
-            fn: takes `Parameters`, as in `lambda e: e.coef[0] / e.coef[1]`. A column that is left
-                out has coefficient 0 there.
-        """
+    def point(self) -> Parameters:
+        """The estimates' values. A column that is left out has coefficient 0."""
         if self.uncertainty is None or self.signal.value.ndim:
-            raise ValueError("delta needs a fit of one outcome. Fit that outcome alone.")
-        variance = self.uncertainty.variance
-        estimates = [getattr(self, name) for name in Parameters.__dataclass_fields__]
+            raise InputError("delta needs a fit of one outcome. Fit that outcome alone.")
+        estimates = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
+        values: dict[str, Any] = {name: e and e.value for name, e in estimates.items()}
+        if (coef := values["coef"]) is not None:
+            xp = array_library(coef)
+            values["coef"] = xp.where(xp.isnan(coef), 0, coef)
+        return Parameters(**values)
 
-        def apply() -> Estimate:
-            values = [None if e is None else jnp.asarray(e.value) for e in estimates]
-            if values[0] is not None:
-                values[0] = jnp.where(jnp.isnan(values[0]), 0, values[0])
-            return delta(fn, Parameters(*values), variance)
-
-        return call_like(self.signal.value, apply)
+    def variance(self, gradient: Parameters) -> Array:
+        """The variance of the linear combination with these weights."""
+        assert self.uncertainty is not None
+        return self.uncertainty.variance(gradient)
 
 
 def heritability(link: Link, signal: Signal, explained: Share) -> Estimate:
@@ -108,9 +109,15 @@ def heritability(link: Link, signal: Signal, explained: Share) -> Estimate:
     return Liability(share, se, z=signal.z, signal=signal, latent_variance=latent)
 
 
-def for_each_outcome(fit: Callable[[Array], GLMFit], y: Any) -> GLMFit:
+def for_each_outcome(fit: Callable[[Array], GLMFit], y: Array) -> GLMFit:
     """`fit(y)`, or its `vmap` over y's columns, where work on X alone is still done once."""
     if y.ndim == 1:
         return fit(y)
-    # The slopes' noise may hold a p x p matrix, which vmap would repeat for every outcome.
-    return jax.vmap(lambda column: dataclasses.replace(fit(column), uncertainty=None), 1)(y)
+
+    def own_and_shared(column: Array) -> tuple[GLMFit, RowNorms | None]:
+        found = fit(column)
+        # The slopes' noise may hold a p x p matrix, which vmap would repeat for every outcome.
+        return dataclasses.replace(found, uncertainty=None, row_norms=None), found.row_norms
+
+    fits, row_norms = jax.vmap(own_and_shared, 1, (0, None))(y)
+    return dataclasses.replace(fits, row_norms=row_norms)

@@ -3,40 +3,27 @@
 For the logit, log and identity links, they give maximum likelihood.
 """
 
-import dataclasses
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmom.classical.regression import information, solve_score
-from jaxmom.highdim.covariance.full_sample import FullSampleDesign
-from jaxmom.highdim.covariance.whitening import whitened_rows
-from jaxmom.highdim.glm.fit import GLMFit, Parameters, for_each_outcome, heritability
-from jaxmom.highdim.moments.rows import Fixed
-from jaxmom.inference.bootstrap import Bootstrap, multinomial_counts
-from jaxmom.inference.delta import dense_variance
+from jaxmom.classical.score import information, solve_score
+from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
+from jaxmom.highdim.moments.bootstrap import draw_means
+from jaxmom.highdim.moments.precision import LeastSquares, Precision
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.seam import Moments
+from jaxmom.inference.bootstrap import Bootstrap
+from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Share, Signal
-from jaxmom.inference.status import Status
+from jaxmom.inference.status import Status, first_status
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import cast, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import gram
 from jaxmom.numerics.pytrees import pytree
-
-
-@pytree
-class Dense:
-    """The covariance of the ravelled `Parameters`."""
-
-    covariance: Array
-
-    def variance(self, gradient: Parameters) -> Array:
-        """The variance of the linear combination with these weights."""
-        return dense_variance(self.covariance)(gradient)
 
 
 @pytree
@@ -56,29 +43,43 @@ class QuadraticTest:
 
 
 def fit_score(
-    design: FullSampleDesign, link: Link, fixed: Fixed, y: Any, variance: Bootstrap | None
+    regression: LeastSquares,
+    Z: Array,
+    link: Link,
+    y: Array,
+    W: Array,
+    moments: Moments,
+    variance: Bootstrap | None,
 ) -> GLMFit:
-    """Fits y, n or n x K. It holds a whitened copy of X."""
-    Z = whitened_rows(design)
-    design = dataclasses.replace(design, X=None)
-    return for_each_outcome(lambda column: _fit(design, Z, link, fixed, column, variance), y)
+    """Fits one response.
+
+    Args:
+        regression, Z: X, and its `whitened` copy.
+        link, y, variance: as in `glm`.
+        W, moments: y less its fit on the fixed covariates, and the moments of that.
+    """
+    centred = regression.centred
+    design = centred.rows, centred.loadings, regression.precision
+    return _fit(*design, Z, link, y, W, moments, variance)
 
 
 @stage
 def _fit(
-    design: FullSampleDesign,
+    rows: Rows,
+    loadings: Array,
+    precision: Precision,
     Z: Array,
     link: Link,
-    fixed: Fixed,
     y: Array,
+    W: Array,
+    moments: Moments,
     variance: Bootstrap | None,
 ) -> GLMFit:
-    (n, c), y, link = design.basis.shape, y.astype(Z.dtype), cast(link, Z.dtype)
-    kept = jnp.concatenate([jnp.ones(c, bool), design.precision.kept])
-    penalty = (~kept).astype(Z.dtype)
-    beta, converged = solve_score(link, Z, y, 1.0, penalty)
-    mean, slope, curvature = link.derivatives(matmul(Z, beta), 3)
-    root = inverse_cholesky(information(Z, slope, penalty))
+    n, c, y, link = rows.count, rows.width, rows.keep(y.astype(Z.dtype)), cast(link, Z.dtype)
+    penalty = jnp.pad((~precision.kept).astype(Z.dtype), (c, 0))
+    beta, converged = solve_score(link, Z, y, rows.counted / n, penalty)
+    mean, slope, curvature = map(rows.keep, link.derivatives(matmul(Z, beta), 3))
+    root = inverse_cholesky(information(Z, slope / n, penalty))
     directions = matmul(matmul(Z, root.T), root)
     # A residual misses the share of its variance that its leverage fits, so that is put back.
     residuals, leverage = y - mean, slope * (directions * Z).sum(1) / n
@@ -91,90 +92,75 @@ def _fit(
     index_variance = (matmul(Z, covariance) * Z).sum(1)
     bias = -matmul(curvature * index_variance, directions) / (2 * n)
     slopes, noise_block = beta[c:], covariance[c:, c:]
-    raw = (slopes**2).sum()
-    estimate = (raw - jnp.trace(noise_block)) * (
-        1 - safe_divide(matmul(slopes, bias[c:]), raw)
-    ) ** 2
+    raw, inflation = (slopes**2).sum(), jnp.trace(noise_block)
+    estimate = (raw - inflation) * (1 - safe_divide(matmul(slopes, bias[c:]), raw)) ** 2
     signal = jnp.maximum(estimate, 0)
-    signal_rows = matmul(Z[:, c:], slopes) ** 2 - raw + 2 * matmul(errors[:, c:], slopes)
+    signal_terms = rows.keep(
+        matmul(Z[:, c:], slopes) ** 2 - raw + 2 * matmul(errors[:, c:], slopes)
+    )
     degenerate = 2 * (noise_block**2).sum()
-    first_order = jnp.maximum((signal_rows**2).sum() / n**2 - 2 * degenerate, 0)
+    first_order = jnp.maximum((signal_terms**2).sum() / n**2 - 2 * degenerate, 0)
     rate = safe_divide(first_order, jnp.maximum(estimate, safe_sqrt(degenerate)))
 
     # Var E[y|X] is Var y less the residuals' variance, both given the fixed covariates.
-    basis = design.basis
-    baseline = (
-        link(matmul(basis, solve_score(link, basis, y, 1.0, penalty[:c])[0])) if c > 1 else y.mean()
-    )
-    total, unexplained = (y - baseline) ** 2 * n / (n - c), residuals**2
-    unexplained = unexplained * n / (n - kept.sum().astype(y.dtype))
-    explained = 1 - unexplained.mean() / total.mean()
-    explained_rows = ((1 - explained) * total - unexplained) / total.mean()
+    total = rows.residualise(W)[1][:, 0] ** 2 * n / rows.free
+    unexplained = residuals**2 * n / (rows.free - precision.kept.sum().astype(y.dtype))
+    explained = 1 - unexplained.sum() / total.sum()
+    explained_terms = ((1 - explained) * total - unexplained) / rows.mean(total)
 
-    def coefficients(beta: Array) -> tuple[Array, Array]:
-        alpha = matmul(beta[c:], design.precision.root)
-        return alpha, matmul(fixed.transform, beta[:c] - matmul(design.centre.loadings, alpha))
+    def coefficients(beta: Array) -> tuple[Array, Array, Array | None]:
+        alpha = matmul(beta[c:], precision.root)
+        fixed = matmul(rows.transform, beta[:c] - matmul(loadings, alpha))
+        return alpha, fixed[0], fixed[1:] if c > 1 else None
 
-    alpha, others = coefficients(beta)
-    alpha_rows, other_rows = jax.vmap(coefficients)(errors)
-    latent = link.latent_variance
-    share_rows = explained_rows if latent is None else signal_rows * latent / (signal + latent) ** 2
-    index_rows = errors[:, 0] + matmul(Z, beta) - beta[0]
-    rows = jnp.column_stack(
-        [alpha_rows, other_rows, signal_rows, index_rows, share_rows, explained_rows]
+    (alpha, intercept, adjusted), latent = coefficients(beta), link.latent_variance
+    terms = Parameters(
+        *jax.vmap(coefficients)(errors),
+        signal_terms,
+        rows.keep(errors[:, 0] + matmul(Z, beta) - beta[0]),
+        explained_terms if latent is None else signal_terms * latent / (signal + latent) ** 2,
+        explained_terms,
     )
-    joint, replicates = gram(rows.T) / n**2, None
+    joint, replicates = Covariance.of_terms(terms, n**2), None
     if variance is not None:
-        shifts = variance.map(
-            lambda key: matmul(multinomial_counts(key, n, y.dtype) - 1, rows) / n, n
-        )
-        rate *= safe_divide(shifts[:, -4].var(), joint[-4, -4])
-        joint, replicates = gram(shifts.T) / variance.draws, shifts[:, : len(alpha)] + alpha[None]
-    se, p = safe_sqrt(jnp.diag(joint)), len(alpha)
+        drawn = joint.split(draw_means(rows, jnp.column_stack(jax.tree.leaves(terms)), variance))
+        rate *= safe_divide(drawn["signal"].var(), joint.scalar("signal"))
+        joint = Covariance.of_terms(drawn, float(variance.draws))
+        replicates = drawn["coef"] + alpha[None]
 
-    finite = jnp.isfinite(y).all() & jnp.isfinite(Z).all()
-    solved = converged & jnp.isfinite(se).all()
-    status = jnp.where(estimate > 0, Status.OK.value, jnp.int32(Status.NO_SIGNAL))
-    status = jnp.where(solved, status, Status.NOT_CONVERGED.value)
-    status = jnp.where(finite, status, Status.NOT_FINITE.value)
+    solved = converged & jnp.isfinite(jnp.diag(joint.matrix)).all()
+    status = first_status(
+        (~(jnp.isfinite(y).all() & jnp.isfinite(Z).all()), Status.NOT_FINITE),
+        (~solved, Status.NOT_CONVERGED),
+        (~(estimate > 0), Status.NO_SIGNAL),
+    )
 
     def report(*values: Array, present: Array | bool = True) -> list[Array]:
         return [jnp.where(solved & present, value, jnp.nan) for value in values]
 
+    def with_error(name: str, value: Array, present: Array | bool = True) -> list[Array]:
+        return report(value, joint.errors(name).reshape(value.shape), present=present)
+
     # Wilson and Hilferty's cube root turns the chi-square under no signal into a z statistic.
-    relative = safe_divide(degenerate, 9 * jnp.trace(noise_block) ** 2)
-    z = (jnp.cbrt(safe_divide(raw, jnp.trace(noise_block))) - 1 + relative) / jnp.sqrt(relative)
+    relative = safe_divide(degenerate, 9 * inflation**2)
+    z = (jnp.cbrt(safe_divide(raw, inflation)) - 1 + relative) / jnp.sqrt(relative)
     test = QuadraticTest(*report(estimate, rate, degenerate))
-    signal_se = safe_sqrt(rate * signal + degenerate)
-    signal_estimate = Signal(*report(signal, signal_se), z=z, test=test)
-    share = Share(*report(jnp.clip(explained, 0, 1), se[-1]), z=z)
-    other_estimates = Estimate(*report(others, se[p : p + c]))
+    signal_estimate = Signal(*report(signal, safe_sqrt(rate * signal + degenerate)), z=z, test=test)
+    share = Share(*with_error("explained", jnp.clip(explained, 0, 1)), z=z)
+    assert moments.slopes is not None
+    linear = moments.slopes.value, safe_sqrt(moments.slopes.noise.diagonal())
     return GLMFit(
-        Estimate(*report(alpha, se[:p], present=kept[c:])),
-        other_estimates[0],
-        other_estimates[1:] if c > 1 else None,
+        Estimate(*with_error("coef", alpha, precision.kept)),
+        Estimate(*with_error("intercept", intercept)),
+        None if adjusted is None else Estimate(*with_error("adjusted", adjusted)),
         signal_estimate,
-        Estimate(*report(beta[0], se[-3])),
+        Estimate(*with_error("index_mean", beta[0])),
         heritability(link, signal_estimate, share),
         share,
-        *_linear_fit(design, Z[:, c:], y - baseline),
+        Estimate(*(jnp.where(precision.kept, x, jnp.nan) for x in linear)),
+        moments.statistics.quadratic[0, 0],
+        safe_sqrt(moments.covariance.scalar("quadratic")),
         status,
         replicates=replicates,
-        uncertainty=Dense(joint),
-    )
-
-
-def _linear_fit(design: FullSampleDesign, Z: Array, w: Array) -> tuple[Estimate, Array, Array]:
-    """The slopes, Q̂ and its standard error, as the moment method gives them."""
-    n, c = design.basis.shape
-    whitened = matmul(w, Z) / (n - c)
-    slopes = matmul(whitened, design.precision.root)[None]
-    mean = jnp.zeros((c, 1), w.dtype)
-    moments = design.from_regression(mean, w[:, None], slopes, matmul(Z, whitened)[:, None])
-    assert moments.slopes is not None
-    estimate = slopes[0], safe_sqrt(moments.slopes.noise.diagonal())
-    return (
-        Estimate(*(jnp.where(design.precision.kept, x, jnp.nan) for x in estimate)),
-        moments.statistics.quadratic[0, 0],
-        safe_sqrt(moments.covariance[-1, -1]),
+        uncertainty=joint,
     )

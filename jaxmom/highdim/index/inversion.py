@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmom.highdim.index.moment_map import MomentMap
-from jaxmom.inference.status import Status
+from jaxmom.inference.covariance import Covariance
+from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.implicit import implicit_root
@@ -42,7 +43,7 @@ class Equation:
 
     Attributes:
         moment_map: gives Q(γ²), with the location that matches `mean` (c).
-        covariance: of the mean and then Q̂, (c + 1) x (c + 1), from which se follows.
+        covariance: of "mean" and "quadratic", from which se follows.
         spread, estimate, size, degenerate: S, γ̂², n and the degenerate part of Var(Q̂), for the
             floors under that variance.
     """
@@ -52,7 +53,7 @@ class Equation:
     quadratic: Array
     z: Array
     bias: Array
-    covariance: Array
+    covariance: Covariance
     spread: Array
     estimate: Array
     size: Array
@@ -76,8 +77,8 @@ class Equation:
         c, jacobian = len(self.mean), profile.jacobian
         # How Q(γ²) moves with the observed means, through the location that matches them.
         through = matmul(solve(jacobian[:c, :c].T, jacobian[c, :c]), jacobian[:c, c:])
-        gradient = jnp.append(through - jacobian[c, c:], 1)
-        variance = matmul(gradient, matmul(self.covariance, gradient))
+        weights = {"mean": through - jacobian[c, c:], "quadratic": jnp.ones_like(signal)}
+        variance = self.covariance.variance(weights)
         # Var(Q̂) grows with Q. Estimated at a low Q̂, it would put the upper limit too low.
         least = 4 * profile.quadratic * (self.spread - 2 * profile.quadratic) / self.size
         variance = jnp.maximum(variance, jnp.where(self.z < 0, least + self.degenerate, 0))
@@ -107,7 +108,8 @@ class _Path(NamedTuple):
 def estimating_equation(moment_map: MomentMap, mean: Array, quadratic: Array) -> Equation:
     """The `Equation` of the point estimate."""
     zero, size = jnp.zeros((), mean.dtype), len(mean) + 1
-    covariance = jnp.zeros((size, size), mean.dtype)
+    blocks = {"mean": mean, "quadratic": zero}
+    covariance = Covariance.over(blocks, jnp.zeros((size, size), mean.dtype))
     return Equation(moment_map, mean, quadratic, zero, zero, covariance, zero, zero, zero + 1, zero)
 
 
@@ -133,16 +135,13 @@ def search(equation: Equation) -> Solution:
     crossing = first_crossing(evaluate, equation.quadratic, _Path(zeros, zero, zero, zeros))
     at_zero = crossing.value == 0
     finite = jnp.isfinite(equation.quadratic) & jnp.isfinite(equation.mean).all()
-    outcomes = {
-        Status.NOT_FINITE: ~finite,
-        Status.OUT_OF_RANGE: ~crossing.converged & at_zero,
-        Status.NOT_CONVERGED: ~crossing.converged,
-        Status.SATURATED: crossing.unreached,
-        Status.NO_SIGNAL: at_zero,
-    }
-    status = jnp.int32(Status.OK)
-    for code, happened in reversed(outcomes.items()):
-        status = jnp.where(happened, code.value, status)
+    status = first_status(
+        (~finite, Status.NOT_FINITE),
+        (~crossing.converged & at_zero, Status.OUT_OF_RANGE),
+        (~crossing.converged, Status.NOT_CONVERGED),
+        (crossing.unreached, Status.SATURATED),
+        (at_zero, Status.NO_SIGNAL),
+    )
     return Solution(crossing.carry.location, crossing.value, status)
 
 

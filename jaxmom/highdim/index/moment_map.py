@@ -6,7 +6,7 @@ a random radius. With the intercept alone and r = 1, the map is m = f₀(λ, γ�
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,11 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmom.highdim.moments.radii import Radii
+from jaxmom.highdim.moments.rows import Rows
 from jaxmom.links import Link
-from jaxmom.numerics.arrays import add_up, matmul
+from jaxmom.numerics.arrays import add_up, cast, keep, matmul
 from jaxmom.numerics.interpolation import interpolate
-from jaxmom.numerics.pytrees import pytree, static
+from jaxmom.numerics.pytrees import pytree
 
 
 class Implied(NamedTuple):
@@ -28,14 +29,12 @@ class Implied(NamedTuple):
         quadratic: Q.
         slope: the factor in B = slope·α.
         location: c, the sampled rows' own index on the basis. Oversampling cases shifts it.
-        fitted: the sample's mean response at each row's fixed covariates.
     """
 
     gap: Array
     quadratic: Array
     slope: Array
     location: Array
-    fitted: Array
 
 
 @pytree
@@ -75,22 +74,36 @@ class MomentMap:
 
     Attributes:
         link: φ.
-        basis: n x c, as in `Fixed`; None for the intercept alone, which needs no rows.
+        basis: n x c, as in `Rows`; None for the intercept alone, which needs no rows.
+        weights: n, with mean 1, for the averages over the rows; None for equal ones.
         radii: None for normal rows.
         index_mean: λ, if it is known.
         prevalence: the population's share of cases, if cases were oversampled.
-        sample_covariance, stretch_power: as in `Moments`.
+        stretch_power: with a prevalence, the result of `Design.stretch_power`.
         correction: for an index that is not normal, in place of `radii`.
     """
 
     link: Link
     basis: Array | None = None
+    weights: Array | None = None
     radii: Radii | None = None
     index_mean: Array | None = None
     prevalence: Array | None = None
-    sample_covariance: bool = static(default=False)
-    correction: Correction | None = None
     stretch_power: Array | None = None
+    correction: Correction | None = None
+
+    @classmethod
+    def on(cls, rows: Rows, link: Link, weights: Array | None = None, **fields: Any) -> Self:
+        """The map for these rows, in their float type. `weights` may have any scale."""
+        link, fields = cast((link, fields), rows.dtype)
+        if rows.width == 1:
+            return cls(link, **fields)
+        basis = rows.basis
+        if rows.mask is not None:
+            # A row that does not count copies one that does, and so leaves the range of η alone.
+            basis = keep(rows.mask, basis, basis[rows.first])
+            weights = rows.counted if weights is None else weights
+        return cls(link, basis, None if weights is None else weights / weights.mean(), **fields)
 
     def rows(self, location: Array) -> Array:
         """η: a value for each row, or a single one if they are all equal."""
@@ -98,7 +111,16 @@ class MomentMap:
 
     def on_basis(self, values: Array) -> Array:
         """The coefficients on the basis of a value for each of `rows`."""
-        return values if self.basis is None else matmul(values, self.basis) / len(values)
+        return (
+            values if self.basis is None else matmul(self._weigh(values), self.basis) / len(values)
+        )
+
+    def average(self, values: Array) -> Array:
+        """The mean of a value for each of `rows`."""
+        return self._weigh(values).mean()
+
+    def _weigh(self, values: Array) -> Array:
+        return values if self.weights is None else values * self.weights
 
     def expectations(self, index: Array, signal: Array, count: int) -> list[Array]:
         """F_k = E[r^{2k}·f_k(η, r²γ²)] at each η in the vector `index`, for k < count."""
@@ -109,16 +131,16 @@ class MomentMap:
     def __call__(self, location: Array, signal: Array, mean: Array) -> Implied:
         """The moments at (location, γ²), against the observed `mean` on the basis."""
         f = self.expectations(self.rows(location), signal, 2 if self.prevalence is None else 3)
-        fitted, slope, stretch, sampled = f[0], f[1].mean(), 1.0, location
+        fitted, slope, stretch, sampled = f[0], self.average(f[1]), 1.0, location
         if self.prevalence is not None:
             odds, weight = self._sampling(f[0], mean)
-            fitted, slope = odds * f[0] * weight, (odds * f[1] * weight**2).mean()
+            fitted, slope = odds * f[0] * weight, self.average(odds * f[1] * weight**2)
             # Oversampling cases shifts the index by excess·f₁γ², and stretches its variance.
             excess = (odds - 1) * weight
             sampled = location + self.on_basis(excess * f[1]) * signal
-            if self.sample_covariance:
-                stretch = 1 + (excess * f[2] - (excess * f[1]) ** 2).mean() * signal
-                stretch **= 1 if self.stretch_power is None else self.stretch_power
+            if self.stretch_power is not None:
+                stretch = 1 + self.average(excess * f[2] - (excess * f[1]) ** 2) * signal
+                stretch **= self.stretch_power
         gap = (
             self.on_basis(fitted) - mean if self.index_mean is None else location - self.index_mean
         )
@@ -127,7 +149,7 @@ class MomentMap:
             extra = self.correction.at(signal)
             gap, quadratic = gap + extra.gap, quadratic + extra.quadratic
             slope *= jnp.exp(extra.log_slope)
-        return Implied(gap, quadratic, slope, sampled, fitted)
+        return Implied(gap, quadratic, slope, sampled)
 
     def uncertainty(self, signal: Array) -> Array | float:
         """The variance of the map's own error in Q."""
@@ -136,7 +158,7 @@ class MomentMap:
     def _sampling(self, risk: Array, mean: Array) -> tuple[Array, Array]:
         """How many times likelier a case is to be sampled, and each row's population weight."""
         assert self.prevalence is not None
-        odds = mean[0] * (1 - self.prevalence) / (self.prevalence * (1 - mean[0]))
+        odds = oversampling(mean[0], self.prevalence)
         return odds, 1 / (1 + (odds - 1) * risk)
 
     def explained(
@@ -159,18 +181,23 @@ class MomentMap:
         within = squares.expectations(index, signal, 1)[0] - fitted**2
         if self.prevalence is not None:
             weight = self._sampling(fitted, mean)[1]
-            return (weight * within).sum() / (weight * fitted * (1 - fitted)).sum()
+            return self.average(weight * within) / self.average(weight * fitted * (1 - fitted))
         between = 0.0
         if returned:
             widened = signal + (location[-returned:] ** 2).sum()
             (coarse,) = self.expectations(self.rows(location.at[-returned:].set(0)), widened, 1)
-            between = ((fitted - coarse) ** 2).mean()
-        return (within.mean() + between) / (spread + between)
+            between = self.average((fitted - coarse) ** 2)
+        return (self.average(within) + between) / (spread + between)
+
+
+def oversampling(share: Array, prevalence: Array) -> Array:
+    """How many times likelier a case is to be sampled, if cases are this share of the sample."""
+    return share * (1 - prevalence) / (prevalence * (1 - share))
 
 
 def _mixed(
     link: Link, radii: Radii | None, index: Array, signal: Array, count: int, extra: int
-) -> list[Any]:
+) -> list[list[Array]]:
     """Entry [k][j] is the j-th derivative of F_k in η, for k < count and j ≤ extra."""
     if radii is None:
         f = link.expectations(index, jnp.broadcast_to(signal, index.shape), count + extra)
@@ -181,7 +208,9 @@ def _mixed(
     return [[(x * weights[k]).sum(1) for x in f[k : k + extra + 1]] for k in range(count)]
 
 
-def _interpolated(count: int, family: Any, index: Array, signal: Array) -> list[Array]:
+def _interpolated(
+    count: int, family: tuple[Link, Radii | None], index: Array, signal: Array
+) -> list[Array]:
     link, radii = family
     return interpolate(lambda grid: _mixed(link, radii, grid, signal, count, 2), index)
 

@@ -4,16 +4,16 @@ The prior is a scale mixture of normals on the standardised columns, which suits
 coefficients alike. Only the directions are used: the moments still set the signal.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmom.highdim.covariance.full_sample import PRODUCT_ROWS, FullSampleDesign
+from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
-from jaxmom.numerics.blocks import Source, scan_rows
+from jaxmom.numerics.blocks import is_streamed
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import gram, triangular_norms
@@ -34,35 +34,37 @@ class _Posterior(NamedTuple):
     round: Array
 
 
-def draw_coefficients(design: FullSampleDesign, link: Link, y: Array) -> Array:
+def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
     """p x draws. The draws' random numbers are fixed, so the result is a function of the data."""
 
-    def advance(_: Any, posterior: _Posterior) -> _Posterior:
-        shared = (design.centre, design.variances, link, posterior)
-        rows = (design.basis, y)
-        sums, _ = scan_rows(_block, design.X, rows, shared, dtype=y.dtype, least=PRODUCT_ROWS)
-        return _update(posterior, link, design.variances, *sums)
+    centred, variances = regression.centred, regression.variances
 
-    posterior = _start(design.variances, design.centre.offsets)
-    if isinstance(design.X, Source):
+    def advance(_: Array | int, posterior: _Posterior) -> _Posterior:
+        sums = centred.scan(_block, (centred.rows.basis, y), (variances, link, posterior))[0]
+        return _update(posterior, link, variances, *sums)
+
+    posterior = _start(variances, centred.loadings)
+    if is_streamed(centred):
         for count in range(_ROUNDS):
             posterior = advance(count, posterior)
     else:
         posterior = lax.fori_loop(0, _ROUNDS, advance, posterior)
-    return _draw(posterior, design.variances)
+    return _draw(posterior, variances)
 
 
 @stage
-def _start(variances: Array, offsets: Array) -> _Posterior:
-    size, dtype = len(variances) + len(offsets), variances.dtype
+def _start(variances: Array, loadings: Array) -> _Posterior:
+    size, dtype = len(variances) + len(loadings), variances.dtype
     scale = 1 / jnp.maximum((variances > 0).sum(), 1).astype(dtype)
     zeros = jnp.zeros(size, dtype), jnp.zeros((size, size), dtype)
     return _Posterior(*zeros, scale, jnp.ones_like(variances), jnp.int32(0))
 
 
-def _block(block: Array, rows: tuple[Array, Array], shared: Any) -> tuple[Any, None]:
-    (basis, y), (centre, variances, link, posterior) = rows, shared
-    standardised = centre.residuals(block, basis) * safe_divide(1, safe_sqrt(variances))[None]
+def _block(
+    block: Array, rows: tuple[Array, Array], shared: tuple[Array, Link, _Posterior]
+) -> tuple[tuple[Array, Array], None]:
+    (basis, y), (variances, link, posterior) = rows, shared
+    standardised = block * safe_divide(1, safe_sqrt(variances))[None]
     features = jnp.concatenate([basis, standardised], axis=1)
     index, sd = (
         matmul(features, posterior.mean),
@@ -104,7 +106,7 @@ def _draw(posterior: _Posterior, variances: Array) -> Array:
         np.random.default_rng(0).standard_normal((len(variances), _PAIRS)).astype(variances.dtype)
     )
     # Numbered among the kept columns, so that a column that is left out changes nothing.
-    normal = jnp.where(kept[:, None], jnp.asarray(normal)[jnp.cumsum(kept) - 1], 0)
+    normal = jnp.where(kept[:, None], jnp.asarray(normal)[jnp.cumsum(kept, dtype=jnp.int32) - 1], 0)
     noise = matmul(posterior.root[c:, c:].T, normal)
     draws = posterior.mean[c:, None] + jnp.concatenate([noise, -noise], axis=1)
     return draws * safe_divide(1, safe_sqrt(variances))[:, None]

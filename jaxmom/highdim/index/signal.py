@@ -5,41 +5,25 @@ Nothing here depends on p or, without fixed covariates, on n, so it compiles onc
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxmom.highdim.index.inversion import Equation, Solution, attach, estimating_equation, search
 from jaxmom.highdim.index.moment_map import MomentMap
+from jaxmom.highdim.moments.evidence import Evidence
 from jaxmom.highdim.moments.seam import Statistics
+from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Share, Signal, liability_share
 from jaxmom.inference.status import Status
-from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import infinite_like, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import solve
 from jaxmom.numerics.pytrees import pytree
-
-
-@pytree
-class Evidence:
-    """The part of one response's `Moments` whose size is fixed.
-
-    Attributes:
-        statistics, covariance, bias, status: as in `Moments`, with 0 for None.
-        size: n.
-        degenerate: 1 x 1, the degenerate part of Var(Q̂).
-    """
-
-    statistics: Statistics
-    covariance: Array
-    bias: Any
-    status: Any
-    size: Any
-    degenerate: Array
 
 
 class Derived(NamedTuple):
@@ -64,7 +48,7 @@ class IndexFit:
     status: Array
     values: Derived
     jacobian: Derived
-    covariance: Array
+    covariance: Covariance
 
 
 @pytree
@@ -118,6 +102,7 @@ def fit_index(moment_map: MomentMap, evidence: Evidence, returned: int = 0) -> I
         returned: how many of the last fixed covariates count towards the signal.
     """
     equation = _equation(moment_map, evidence.statistics)
+    evidence = dataclasses.replace(evidence, replicates=None)
     return _linearise(equation, evidence, search(equation), returned)
 
 
@@ -134,30 +119,31 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
     saturated, failed = status == Status.SATURATED, status > Status.SATURATED
 
     def derive(everything: Array) -> tuple[tuple[Array, Derived], tuple[Array, Derived]]:
-        location, signal, mean = everything[:c], everything[c], everything[c + 1 : -2]
+        location, signal, statistics = unravel(everything)
+        mean, spread = statistics.mean[:, 0], statistics.spread[0, 0]
         implied = moment_map(location, signal, mean)
         extra = (location[c - returned :] ** 2).sum()
-        explained = moment_map.explained(location, signal, mean, everything[-2], returned)
+        explained = moment_map.explained(location, signal, mean, spread, returned)
         latent = moment_map.link.latent_variance
         share = explained if latent is None else liability_share(signal + extra, latent)
         derived = Derived(
             implied.location, implied.slope, signal + extra, extra, location[0], share, explained
         )
-        residual = jnp.append(implied.gap, implied.quadratic - everything[-1])
+        residual = jnp.append(implied.gap, implied.quadratic - statistics.quadratic)
         return (residual, derived), (implied.quadratic, derived)
 
-    point = [solution.location, solution.signal, equation.mean, spread, equation.quadratic]
-    (residual, partial), (attained, values) = jax.jacfwd(derive, has_aux=True)(jnp.hstack(point))
+    point, unravel = ravel_pytree((solution.location, solution.signal, evidence.statistics))
+    (residual, partial), (attained, values) = jax.jacfwd(derive, has_aux=True)(point)
     # The inverse function theorem, also at γ² = 0, where it gives the spread before clipping.
-    inverse = -solve(residual[:, : c + 1], residual[:, c + 1 :])
-    jacobian = jax.tree.map(lambda d: matmul(d[..., : c + 1], inverse) + d[..., c + 1 :], partial)
+    unknown, observed = slice(len(residual)), slice(len(residual), None)
+    inverse = -solve(residual[:, unknown], residual[:, observed])
+    jacobian = jax.tree.map(lambda d: matmul(d[..., unknown], inverse) + d[..., observed], partial)
 
     # Outside the inverted test, a bias bound counts as one more standard error of Q̂.
-    doubt = (evidence.bias * equation.quadratic) ** 2 + moment_map.uncertainty(solution.signal)
-    widened = evidence.covariance.at[-1, -1].add(doubt)
-
-    def covariance(a: Array, b: Array) -> Array:
-        return matmul(a, matmul(widened, b))
+    widened = evidence.widened().add(
+        "quadratic", "quadratic", moment_map.uncertainty(solution.signal)
+    )
+    covariance = widened.between
 
     def estimate(name: str, at_saturation: Array | float) -> tuple[Array, Array]:
         gradient = getattr(jacobian, name)
@@ -165,7 +151,7 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
         se = jnp.where(saturated, jnp.inf, safe_sqrt(covariance(gradient, gradient)))
         return jnp.where(failed, jnp.nan, value), jnp.where(failed, jnp.nan, se)
 
-    z = safe_divide(equation.quadratic, safe_sqrt(evidence.covariance[-1, -1]))
+    z = safe_divide(equation.quadratic, safe_sqrt(evidence.covariance.scalar("quadratic")))
     parts = None
     if returned:
         extra, rest = jacobian.returned_signal, jacobian.signal - jacobian.returned_signal
@@ -173,11 +159,10 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
         correlation = safe_divide(covariance(extra, rest), se * safe_sqrt(covariance(rest, rest)))
         parts = values.returned_signal, se, correlation
         z = jnp.maximum(z, safe_divide(values.returned_signal, se))
-    used = np.delete(np.arange(c + 2), c)
     tested = dataclasses.replace(
         equation,
         bias=evidence.bias,
-        covariance=evidence.covariance[used][:, used],
+        covariance=evidence.covariance.select(mean=slice(None), quadratic=slice(None)),
         spread=spread,
         estimate=jnp.where(failed, jnp.nan, solution.signal),
         size=evidence.size,
@@ -185,7 +170,7 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
     )
     test = SignalTest(tested, jnp.where(saturated, attained, equation.quadratic), parts)
 
-    index_mean = estimate("index_mean", _unbounded(values.index_mean))
+    index_mean = estimate("index_mean", infinite_like(values.index_mean))
     if moment_map.index_mean is not None:
         index_mean = moment_map.index_mean, jnp.zeros_like(spread)
     explained, explained_se = estimate("explained", values.explained)
@@ -198,7 +183,3 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
         jacobian,
         widened,
     )
-
-
-def _unbounded(value: Array) -> Array:
-    return jnp.where(value < 0, -jnp.inf, jnp.inf)

@@ -7,18 +7,19 @@ eigenvalue 1. That gives the variance in three traces. The rows add w's higher c
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.sampling import (
-    influence_rows,
+    assemble_moments,
+    influence_terms,
     normal_covariance,
     outer_rows,
-    row_covariance,
-    sampling_covariance,
 )
 from jaxmom.highdim.moments.seam import Influence, Moments, Statistics
-from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import cast, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.linalg import independent_columns, inverse_root, positive_part
 from jaxmom.numerics.pytrees import pytree
 
@@ -38,7 +39,9 @@ class Traces:
     signal: Array
     adaptation: Array
 
-    def variance(self, total: Array | float, signal: Array, noise: Array, free: int) -> Array:
+    def variance(
+        self, total: Array | float, signal: Array, noise: Array, free: Array | float
+    ) -> Array:
         """Cov(Q̂) for a normal w, from D(S), D(Q) and D(S − Q), on `free` dimensions."""
         return (
             (total - 2 * noise + 2 * (1 - self.adaptation) * signal) / free
@@ -73,7 +76,7 @@ def clip_quadratic(spread: Array, quadratic: Array) -> tuple[Array, Array]:
 
 
 def form_moments(
-    basis: Array,
+    rows: Rows,
     statistics: Statistics,
     w: Array,
     index: Array,
@@ -85,7 +88,7 @@ def form_moments(
     """`Moments` for a quadratic form.
 
     Args:
-        basis: n x c.
+        rows: the fit's.
         statistics: m, S and Q̂.
         w: n x K, the responses with the basis projected out.
         index: n x K, n·Σ_{j≠i} H_ij·w_j: each row's index, estimated from the other rows.
@@ -94,7 +97,7 @@ def form_moments(
         diagonal: n·H_ii, unless it is zero.
         margin: the variance is taken at a Q that lies this share of the way from Q̂ to S.
     """
-    (n, c), spread, quadratic = basis.shape, statistics.spread, statistics.quadratic
+    n, spread, quadratic = rows.count, statistics.spread, statistics.quadratic
     _, share = clip_quadratic(spread, quadratic + margin * (spread - quadratic))
     explained = matmul(spread, share)
     total, signal, noise = map(normal_covariance, (spread, explained, spread - explained))
@@ -102,23 +105,20 @@ def form_moments(
     # t² is too noisy to use, so its regression on w stands in for it.
     fitted = matmul(w, share) * safe_sqrt(traces.adaptation)
     psi = outer_rows(w, index) + outer_rows(index, w) - outer_rows(fitted, fitted)
-    products = normal_products(w, index, fitted)
-    with_psi = products[0, 1] + products[1, 0] - products[2, 2]
-    normal_rows = with_psi[0, 1] + with_psi[1, 0] - with_psi[2, 2]
+    signs = np.array([[0, 1, 0], [1, 0, 0], [0, 0, -1]])
+    normal_rows = normal_products(rows, [w, index, fitted], signs, signs)
     if diagonal is not None:
         psi += diagonal[:, None] * (outer_rows(w, w) - spread.reshape(1, -1))
-        normal_rows += (diagonal**2).mean() * total / n
-    rows = influence_rows(basis, w, psi)
-    centred = rows[:, -spread.size :]
-    from_rows = row_covariance(centred, centred)
+        normal_rows += rows.mean(diagonal**2) * total / n
+    terms = influence_terms(rows, w, psi)
+    from_rows = rows.covariance(terms.quadratic, terms.quadratic)
 
     # The rows miss some cumulants of the index, so they may add to the variance but not cut it.
     cumulants = _only_upwards(from_rows - normal_rows, spread)
-    degenerate = (traces.noise - 1 / (n - c)) * noise
-    first_order = traces.variance(total, signal, noise, n - c) - degenerate + cumulants
-    influence = Influence(rows, from_rows - first_order, degenerate)
-    covariance = sampling_covariance(influence, spread)
-    return Moments(statistics, covariance, influence, row_norms, sample_covariance=True)
+    degenerate = (traces.noise - 1 / rows.free) * noise
+    first_order = traces.variance(total, signal, noise, rows.free) - degenerate + cumulants
+    influence = Influence(terms, from_rows - first_order, degenerate)
+    return assemble_moments(rows, statistics, influence, row_norms)
 
 
 def _only_upwards(covariance: Array, spread: Array) -> Array:
@@ -131,12 +131,15 @@ def _only_upwards(covariance: Array, spread: Array) -> Array:
     return matmul(restore, matmul(white, restore.T))
 
 
-def normal_products(*blocks: Array) -> Array:
-    """Covariances between the means of products, if these n x K blocks were jointly normal.
+def normal_products(
+    rows: Rows, blocks: list[Array], first: np.ndarray, second: np.ndarray
+) -> Array:
+    """The covariance between the means of two sums of products, for jointly normal n x K blocks.
 
-    Entry [a, b, c, d] is K² x K², between `outer_rows` of blocks a and b and that of c and d.
+    Entry [a, b] of `first` or `second` is that sum's weight on `outer_rows` of blocks a and b.
     """
-    (n, size), count = blocks[0].shape, len(blocks)
-    joined = jnp.concatenate(blocks, axis=1)
-    pairs = normal_covariance(row_covariance(joined, joined) * n).reshape((count, size) * 4)
-    return pairs.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(*[count] * 4, size**2, size**2) / n
+    size, joined = blocks[0].shape[1], jnp.hstack(blocks)
+    left, right = (np.kron(x.reshape(1, -1), np.eye(size**2)) for x in (first, second))
+    pairs = normal_covariance(rows.covariance(joined, joined)).reshape((len(blocks), size) * 4)
+    pairs = pairs.transpose(0, 2, 1, 3, 4, 6, 5, 7).reshape(left.shape[1], -1) * rows.count
+    return matmul(cast(left, rows.dtype), matmul(pairs, cast(right.T, rows.dtype)))

@@ -1,112 +1,152 @@
-"""Fixed covariates: the intercept, and any others that are projected out of X and the responses."""
+"""The rows of a fit: which of them count, and the fixed covariates that are projected out."""
 
+import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.typing import DTypeLike
 
-from jaxmom.numerics.arrays import inner, matmul
-from jaxmom.numerics.blocks import Matrix, head, scan_rows
+from jaxmom.inference.bootstrap import multinomial_counts
+from jaxmom.numerics.arrays import inner, keep, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import independent_columns, inverse_root
-from jaxmom.numerics.products import cross
-from jaxmom.numerics.pytrees import pytree
+from jaxmom.numerics.pytrees import pytree, static
 
 
 @pytree
-class Fixed:
-    """The intercept and c − 1 fixed covariates C, made orthogonal in their order.
+class Rows:
+    """The intercept and c − 1 fixed covariates C, made orthogonal on the n rows that count.
+
+    Whatever has a value for each row keeps its full length, and is 0 in the rows that do not count.
 
     Attributes:
-        basis: n x c, with basisᵀbasis = n·I. Its first column is all ones.
+        basis: rows x c, with basisᵀbasis = n·I. Its first column is 1 in the rows that count.
         transform: c x c, with basis = [1, C]·transform. It maps coefficients on the basis to
             those on [1, C]. It is NaN in the row of a covariate that earlier ones determine.
+        mask: a boolean for each row, or None if all count.
+        from_X: how many of the last fixed covariates are columns of X.
     """
 
     basis: Array
     transform: Array
-
-
-def fixed_covariates(n: int, covariates: Any, dtype: Any) -> Fixed:
-    """`Fixed` for an n x (c − 1) matrix, a vector, or None for the intercept alone."""
-    if covariates is None:
-        return Fixed(np.ones((n, 1), dtype), np.ones((1, 1), dtype))  # pyright: ignore
-    return _orthogonalise(covariates, np.ones((n, 1), dtype))
-
-
-@stage
-def _orthogonalise(covariates: Any, ones: Any) -> Fixed:
-    n = len(ones)
-    covariates = covariates.reshape(n, -1).astype(ones.dtype)
-    shifted = covariates - covariates[:1]
-    centred = shifted - shifted.mean(0, keepdims=True)
-    covariance = inner(centred, centred) / n
-    kept = independent_columns(covariance, jnp.diag(covariance))
-    root = inverse_root(covariance, kept).T
-    intercept = jnp.concatenate([ones[0], -matmul(covariates.mean(0), root)])
-    others = jnp.pad(jnp.where(kept[:, None], root, jnp.nan), ((0, 0), (1, 0)))
-    basis = jnp.concatenate([ones, matmul(centred, root)], axis=1)
-    return Fixed(basis, jnp.concatenate([intercept[None], others]))
-
-
-@stage
-def project_out(basis: Array, W: Array) -> tuple[Array, Array]:
-    """W's coefficients on the basis (c x K; first the means), and its residuals (n x K)."""
-    shifted = W - W[:1]
-    coefficients = inner(basis, shifted) / len(W)
-    return coefficients.at[0].add(W[0]), shifted - matmul(basis, coefficients)
-
-
-@pytree
-class Centre:
-    """X's regression on the basis. Sums are taken about one row, so a huge mean costs no digits.
-
-    Attributes:
-        pivot: that row, 1 x p.
-        offsets: c x p, the coefficients of X − pivot.
-    """
-
-    pivot: Array
-    offsets: Array
+    mask: Array | None = None
+    from_X: int = static(default=0)
 
     @property
-    def loadings(self) -> Array:
-        """c x p, the coefficients of X. The first row holds the column means."""
-        return self.offsets.at[:1].add(self.pivot)
+    def dtype(self) -> np.dtype:
+        """The float type of the fit."""
+        return self.basis.dtype
 
-    def residuals(self, block: Array, basis: Array) -> Array:
-        """A block of X, with the fixed covariates projected out."""
-        if len(self.offsets) == 1:
-            return block - self.loadings
-        return block - self.pivot - matmul(basis, self.offsets)
+    @property
+    def width(self) -> int:
+        """c."""
+        return self.basis.shape[1]
+
+    @property
+    def count(self) -> Array | float:
+        """n."""
+        return float(len(self.basis)) if self.mask is None else self.mask.sum().astype(self.dtype)
+
+    @property
+    def free(self) -> Array | float:
+        """The degrees of freedom that the fixed covariates leave."""
+        if self.width == 1:
+            return self.count - 1
+        return self.count - (~jnp.isnan(self.transform[:, -1])).sum().astype(self.dtype)
+
+    @property
+    def first(self) -> Array | np.ndarray:
+        """The position of the first row that counts, as a vector of one."""
+        return np.zeros(1, np.int32) if self.mask is None else self.mask.argmax()[None]
+
+    @property
+    def counted(self) -> Array:
+        """1 in the rows that count, and 0 in the others."""
+        return self.basis[:, 0]
+
+    @property
+    def remaining(self) -> Array:
+        """One less each row's leverage on the fixed covariates."""
+        return self.counted - (self.basis**2).sum(1) / self.count
+
+    def keep(self, values: Array) -> Array:
+        """`values`, with 0 in the rows that do not count."""
+        return keep(self.mask, values)
+
+    def mean(self, values: Array) -> Array:
+        """The mean over the rows that count."""
+        return self.keep(values).sum(0) / self.count
+
+    def centre(self, values: Array) -> Array:
+        """`values` less their mean."""
+        return self.keep(values - self.mean(values)[None])
+
+    def covariance(self, a: Array, b: Array) -> Array:
+        """The covariance between the column means of two sets of centred rows."""
+        return inner(a, b) / (self.count * (self.count - 1))
+
+    @stage
+    def residualise(self, W: Array) -> tuple[Array, Array]:
+        """W's coefficients on the basis (c x K; first the means), and its residuals."""
+        # Sums are taken about one row, so a huge mean costs no digits and a constant leaves 0.
+        pivot = lax.stop_gradient(W[self.first])
+        shifted = self.keep(W - pivot)
+        offsets = inner(self.basis, shifted) / self.count
+        fitted = self.basis * offsets if self.width == 1 else matmul(self.basis, offsets)
+        return offsets.at[:1].add(pivot), shifted - fitted
+
+    def standardise(self, X: Array) -> tuple[Array, Array, Array]:
+        """X's residuals, scaled to variance 1; the factors applied; and X's coefficients.
+
+        The factor is 0 for a column that the basis determines.
+        """
+        loadings, residuals = self.residualise(X)
+        variances = matmul(self.counted, residuals**2) / self.free
+        # NaN is kept, so that bad data reach the status.
+        empty = variances <= 100 * jnp.finfo(self.dtype).eps * (loadings[1:] ** 2).sum(0)
+        scales = safe_divide(1, safe_sqrt(jnp.where(empty, 0, variances)))
+        return residuals * scales[None], scales, loadings
+
+    def subset(self, positions: Array | np.ndarray, mask: Array | None = None) -> "Rows":
+        """The rows at these positions, less any that `mask` leaves out, made orthogonal anew."""
+        if self.mask is not None:
+            mask = self.mask[positions] if mask is None else mask & self.mask[positions]
+        covariates = self.basis[positions, 1:] if self.width > 1 else None
+        return make_rows(len(positions), covariates, self.dtype, mask, self.from_X)
+
+    def resample(self, key: Array) -> Array:
+        """One draw of the bootstrap's weights, less 1."""
+        if self.mask is None:
+            return multinomial_counts(key, len(self.basis), self.dtype) - 1
+        ranks = jnp.cumsum(self.mask, dtype=jnp.int32)
+        counts = multinomial_counts(key, len(self.basis), self.dtype, ranks[-1])
+        return self.keep(counts[ranks - 1] - 1)
 
 
-def pivot_row(X: Matrix, dtype: Any) -> Array:
-    """The row about which sums over X are taken. No result depends on it."""
-    return jax.lax.stop_gradient(head(X, 1)).astype(dtype)
+def make_rows(
+    size: int,
+    covariates: Array | np.ndarray | None,
+    dtype: DTypeLike,
+    mask: Array | None = None,
+    from_X: int = 0,
+) -> Rows:
+    """`Rows` for a matrix or a vector of fixed covariates, or None for the intercept alone."""
+    ones: Any = np.ones((size, 1), dtype)
+    plain = Rows(keep(mask, ones), ones[:1], mask, from_X)
+    return plain if covariates is None else _orthogonalise(plain, covariates)
 
 
-def cross_sums(X: Matrix, columns: Array, pivot: Array) -> Array:
-    """columnsᵀ(X − pivot), in one pass."""
-    return scan_rows(_cross_block, X, columns, pivot, dtype=columns.dtype, least=64)[0]
-
-
-def _cross_block(block: Array, columns: Array, pivot: Array) -> tuple[Array, None]:
-    return cross(block - pivot, columns), None
-
-
-def find_centre(X: Matrix, basis: Array) -> Centre:
-    """The `Centre` of X, in one pass."""
-    pivot = pivot_row(X, basis.dtype)
-    return Centre(pivot, cross_sums(X, basis, pivot) / len(basis))
-
-
-def take_columns(X: Matrix, columns: Any, dtype: Any) -> Array:
-    """Those columns of X, in one pass."""
-    return scan_rows(_take_block, X, None, columns, dtype=dtype)[1]
-
-
-def _take_block(block: Array, _: None, columns: Array) -> tuple[None, Array]:
-    return None, block[:, columns]
+@stage
+def _orthogonalise(plain: Rows, covariates: Array | np.ndarray) -> Rows:
+    (means,), centred = plain.residualise(
+        jnp.asarray(covariates, plain.dtype).reshape(len(plain.basis), -1)
+    )
+    covariance = inner(centred, centred) / plain.count
+    kept = independent_columns(covariance, jnp.diag(covariance))
+    root = inverse_root(covariance, kept).T
+    intercept = jnp.concatenate([plain.transform[0], -matmul(means, root)])
+    others = jnp.pad(jnp.where(kept[:, None], root, jnp.nan), ((0, 0), (1, 0)))
+    basis = jnp.concatenate([plain.basis, matmul(centred, root)], axis=1)
+    return dataclasses.replace(plain, basis=basis, transform=jnp.vstack([intercept, others]))

@@ -4,8 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from jaxmom.highdim.moments.seam import Influence
-from jaxmom.numerics.arrays import inner, matmul
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.seam import Influence, Moments, Statistics
+from jaxmom.inference.covariance import Covariance
+from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.linalg import inverse_cholesky, positive_part
 
 
@@ -20,33 +23,35 @@ def normal_covariance(S: Array) -> Array:
     return (pairs + pairs.swapaxes(2, 3)).reshape(S.size, S.size)
 
 
-def influence_rows(basis: Array, w: Array, psi: Array) -> Array:
-    """`Influence.rows`, from the projected responses w and Q's influence ψ (n x K²)."""
-    rows = jnp.concatenate([outer_rows(basis, w), outer_rows(w, w), psi], axis=1)
-    return rows - rows.mean(0, keepdims=True)
+def influence_terms(rows: Rows, w: Array, psi: Array) -> Statistics:
+    """`Influence.terms`, from the responses' residuals w and Q's influence ψ (n x K²)."""
+    return Statistics(*map(rows.centre, (outer_rows(rows.basis, w), outer_rows(w, w), psi)))
 
 
-def row_covariance(a: Array, b: Array) -> Array:
-    """The covariance between the column means of two sets of centred rows."""
-    return inner(a, b) / float(len(a) * (len(a) - 1))
+def first_order_covariance(rows: Rows, influence: Influence) -> Covariance:
+    """The terms' covariance less the excess. It need not be positive semidefinite."""
+    raw = Covariance.of_terms(influence.terms, rows.count * (rows.count - 1))
+    return raw.add("quadratic", "quadratic", -influence.excess)
 
 
-def add_to_quadratic(covariance: Array, block: Array) -> Array:
-    """Adds a K² x K² block to Q's part of a covariance over the `Statistics`."""
-    return covariance + jnp.pad(block, (len(covariance) - len(block), 0))
-
-
-def sampling_covariance(influence: Influence, spread: Array) -> Array:
+def sampling_covariance(rows: Rows, influence: Influence, spread: Array) -> Covariance:
     """The covariance of the `Statistics`, given S: a first-order part, plus the degenerate one."""
-    raw = row_covariance(influence.rows, influence.rows)
-    first_order = _clip(add_to_quadratic(raw, -influence.excess), spread)
-    return add_to_quadratic(first_order, influence.degenerate)
+    first_order = first_order_covariance(rows, influence)
+    clipped = first_order.with_matrix(_clip(first_order.matrix, spread, rows.width))
+    return clipped.add("quadratic", "quadratic", influence.degenerate)
 
 
-def _clip(covariance: Array, spread: Array) -> Array:
+def assemble_moments(
+    rows: Rows, statistics: Statistics, influence: Influence, row_norms: RowNorms
+) -> Moments:
+    """`Moments` with the covariance that the influence gives."""
+    covariance = sampling_covariance(rows, influence, statistics.spread)
+    return Moments(statistics, covariance, influence, row_norms)
+
+
+def _clip(covariance: Array, spread: Array, width: int) -> Array:
     """Makes it positive semidefinite where W is white, so that W's units do not matter."""
-    size = len(spread)
-    identity = jnp.eye((len(covariance) - 2 * size**2) // size, dtype=spread.dtype)
+    size, identity = len(spread), jnp.eye(width, dtype=spread.dtype)
     # The ridge allows responses that are constant, or combinations of each other.
     variances = jnp.where(jnp.diag(spread) > 0, jnp.diag(spread), 1)
     regular = spread + jnp.diag(variances) * jnp.finfo(spread.dtype).eps ** 0.5
@@ -62,19 +67,49 @@ def _clip(covariance: Array, spread: Array) -> Array:
 
 
 def slope_coupling(
-    basis: Array, rows: Array, along: Array, index: Array, index_noise: Array
-) -> Array:
-    """`Slopes.coupling` from the rows alone. The caller corrects the first row for noise.
+    rows: Rows, terms: Statistics, along: Array, index: Array, index_noise: Array
+) -> Covariance:
+    """`Slopes.coupling` from the rows alone. The caller corrects the blocks of "along" for noise.
 
     Args:
-        basis: n x c.
-        rows: `Influence.rows`.
+        rows: the fit's.
+        terms: `Influence.terms`.
         along: n x 1, each row's influence on BᵀΣB̂.
         index: n x 1, Bᵀx_i estimated without row i.
         index_noise: the variance of that estimate's error.
     """
-    n, c = basis.shape
-    own = jnp.concatenate([along, basis * index], axis=1)
-    own = own - own.mean(0, keepdims=True)
-    coupling = row_covariance(own, jnp.concatenate([rows, own], axis=1))
-    return coupling.at[1:, -c:].add(-index_noise / n * jnp.eye(c, dtype=basis.dtype))
+    own = {"along": rows.centre(along), "loadings": rows.centre(rows.basis * index)}
+    coupling = Covariance.of_terms(vars(terms) | own, rows.count * (rows.count - 1))
+    identity = jnp.eye(rows.width, dtype=rows.dtype)
+    return coupling.add("loadings", "loadings", -index_noise / rows.count * identity)
+
+
+def along_pairs(moments: Moments) -> dict[str, Array]:
+    """The covariances of "along" where Q̂ is a sum over pairs: it is half Q̂'s first-order error."""
+    halves = {name: moments.covariance.block(name, "quadratic") / 2 for name in ("mean", "spread")}
+    first_order = moments.covariance.block("quadratic") - moments.influence.degenerate
+    return halves | {"quadratic": first_order / 2, "along": first_order / 4}
+
+
+def add_along(coupling: Covariance, **changes: Array) -> Covariance:
+    """Adds to the covariances of "along" with the named errors."""
+    for name, change in changes.items():
+        coupling = coupling.add("along", name, change)
+    return coupling
+
+
+def pair_coupling(
+    rows: Rows, moments: Moments, index: Array, slope_noise: Array, index_noise: Array
+) -> Covariance:
+    """`Slopes.coupling` where Q̂ is a sum over pairs.
+
+    Args:
+        rows, index, index_noise: as in `slope_coupling`.
+        moments: for one response.
+        slope_noise: the multiple of Σ⁻¹ in `Slopes.noise`.
+    """
+    terms = moments.influence.terms
+    coupling = slope_coupling(rows, terms, terms.quadratic / 2, index, index_noise)
+    for name, value in along_pairs(moments).items():
+        coupling = coupling.set("along", name, value)
+    return add_along(coupling, along=-slope_noise * jnp.maximum(moments.statistics.quadratic, 0))

@@ -5,20 +5,23 @@ For responses W (n x K), with the fixed covariates projected out, every strategy
     m = E[W],   S = Cov(W),   Q = Cov(W, X)·Σ⁻¹·Cov(X, W),   B = Σ⁻¹·Cov(X, W).
 """
 
-from typing import ClassVar, Protocol
+import abc
+from typing import Any, ClassVar, Protocol
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.radii import RowNorms
-from jaxmom.numerics.arrays import matmul
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.inference.covariance import Covariance
 from jaxmom.numerics.blocks import Matrix
-from jaxmom.numerics.pytrees import pytree, static
+from jaxmom.numerics.pytrees import pytree
 
 
 @pytree
 class Statistics:
-    """What estimands are functions of. Covariances are over these fields, ravelled in order.
+    """What estimands are functions of. Their `Covariance` has a block for each field.
 
     Attributes:
         mean: c x K, W's coefficients on the basis of fixed covariates. Row 0 is m.
@@ -30,18 +33,23 @@ class Statistics:
     spread: Array
     quadratic: Array
 
+    def response(self, k: int) -> "Statistics":
+        """Those of one response alone."""
+        own = slice(k, k + 1)
+        return Statistics(self.mean[:, own], self.spread[own, own], self.quadratic[own, own])
+
 
 @pytree
 class Influence:
     """Where the sampling covariance of the `Statistics` comes from.
 
     Attributes:
-        rows: n x (cK + 2K²), each row's centred influence.
-        excess: K² x K², by how much the Q block of rowsᵀrows/n² exceeds its first-order part.
+        terms: each row's centred influence on each statistic: n x cK, n x K² and n x K².
+        excess: K² x K², by how much the terms' covariance for Q exceeds its first-order part.
         degenerate: K² x K², the rest of Cov(Q̂), which no single row accounts for.
     """
 
-    rows: Array
+    terms: Statistics
     excess: Array
     degenerate: Array
 
@@ -70,16 +78,16 @@ class Slopes:
         kept: p booleans, false for a column that is left out.
         loadings: c x p, X's coefficients on the basis of fixed covariates.
         noise: the covariance that B̂ would have if the response were unrelated to X.
-        coupling: (1 + c) x (2c + 3). The covariances of `along` = BᵀΣ(B̂ − B), and of the c errors
-            in loadings·B, with the `Statistics` and then with themselves. The variance of `along`
-            leaves out what `noise` already counts, so it may be negative.
+        coupling: over the `Statistics`, "along" = BᵀΣ(B̂ − B), and "loadings", the c errors in
+            loadings·B. The statistics' own blocks are not read. The variance of "along" leaves out
+            what `noise` already counts, so it may be negative.
     """
 
     value: Array
     kept: Array
     loadings: Array
     noise: SlopeNoise
-    coupling: Array
+    coupling: Covariance
 
 
 @pytree
@@ -93,47 +101,114 @@ class Moments:
         row_norms: the lengths of X's rows, which depend on X alone.
         slopes: None unless K = 1 and the strategy identifies them.
         bias: a bound on |E Q̂ − Q|/Q, or None where there is no bias.
-        lower_bound: `Moments` whose Q is below the true one under weaker assumptions, or None.
         status: a `Status` code for a failure of the strategy itself, or None.
         replicates: a bootstrap's draws of the `Statistics`, along a new first axis, or None.
-        sample_covariance: whether Σ is that of the sampled rows, and not the population's.
-            The two differ in a case-control sample.
-        stretch_power: if the sample's Σ is v times the population's along α, Q̂ estimates the
-            population's Q over v to this power. None stands for 1.
     """
 
     statistics: Statistics
-    covariance: Array
+    covariance: Covariance
     influence: Influence
     row_norms: RowNorms
     slopes: Slopes | None = None
     bias: Array | None = None
-    lower_bound: "Moments | None" = None
     status: Array | None = None
     replicates: Statistics | None = None
-    sample_covariance: bool = static(default=False)
-    stretch_power: Array | None = None
 
 
-class Design(Protocol):
-    """A strategy's work on X alone, shared by every set of responses."""
+@pytree
+class Description:
+    """What a design shows before any response is seen. A field is None where it cannot tell.
 
+    Attributes:
+        kept: p booleans, false for a column that is left out.
+        rank: of X, with the fixed covariates projected out.
+        row_norms: of all rows, or else of a sample of them.
+        leverage: each row's, fixed covariates included.
+        conditioning: with leverages, the largest variance inflation factor. Otherwise, the largest
+            eigenvalue of the Gram matrix over their mean.
+        stated_scale: the columns' mean variance over what a Σ from elsewhere says, and its error.
+        stated_shape: p·tr(R²)/tr(R)² for the covariance R of the rows in `row_norms`, whitened by
+            a stated Σ. It is 1 if that Σ is right.
+    """
+
+    kept: Array | None = None
+    rank: Array | None = None
+    row_norms: RowNorms | None = None
+    leverage: Array | None = None
+    conditioning: Array | None = None
+    stated_scale: tuple[Array, Array] | None = None
+    stated_shape: Array | None = None
+
+
+class Design(abc.ABC):
+    """A strategy's work on X alone, shared by every set of responses.
+
+    Only `moments` is required. The other methods declare what more a design can do.
+    """
+
+    @abc.abstractmethod
     def moments(self, W: Array) -> Moments:
-        """The moments of W, n x K, which has the float type of the basis."""
+        """The moments of W, n x K, whose rows that do not count may hold anything."""
+
+    def describe(self) -> Description:
+        """The facts from which a method is chosen, and the diagnostics are written."""
+        return Description()
+
+    def least_squares(self) -> LeastSquares | None:
+        """X's own covariance, for the estimators that regress on X, if it is factorised."""
+        return None
+
+    def lower_bound(self) -> "Design | None":
+        """A design whose Q lies below the true one under weaker assumptions, if there is one."""
+        return None
+
+    def stretch_power(self, W: Array) -> Array | float | None:
+        """k, if rows whose variance along B is v times the population's make Q̂ estimate Q/vᵏ.
+
+        It is 1 where Σ comes from the rows themselves, and None where Σ is the population's.
+        """
+        return 1.0
+
+    def pair_variance(self, moments: Moments) -> Array | None:
+        """If Q̂ is a mean over pairs of rows, the variance of `pair_mean` for normal rows."""
+        return None
+
+    def pair_mean(self, W: Array, moments: Moments, weights: Array) -> Array:
+        """Q̂, ravelled, with each pair of rows multiplied by both their `weights`."""
+        raise NotImplementedError
+
+
+class Columns(Protocol):
+    """X's columns by name, to which a strategy matches its own labelled data."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The p names."""
+        ...
+
+    def align(self, stated: Any, what: str) -> np.ndarray:
+        """A scalar, a vector or a square matrix, in the order of the columns."""
+        ...
+
+    def other_rows(self, rows: Any, adjust: Any) -> tuple[Any, Any]:
+        """Other rows as matrices of the same columns, and of the same fixed covariates."""
         ...
 
 
 class Strategy(Protocol):
     """A way to handle Σ.
 
+    It may also have a `label` for summaries, and a method `resolve(X, rows, columns)`. The host
+    layer calls that first, with X's values in reach, and uses the strategy that it returns.
+
     Attributes:
         adjusts: whether the basis may hold more than the intercept.
     """
 
-    adjusts: ClassVar[bool]
+    adjusts: ClassVar[bool] = True
 
-    def prepare(self, X: Matrix, basis: Array) -> Design:
-        """Does the work that needs only X and the basis (see `Fixed`), in the basis's type."""
+    def prepare(self, X: Matrix, rows: Rows) -> Design:
+        """Does the work that needs only X and the rows, in their float type."""
         ...
 
     def memory(self, n: int, p: int) -> int:
@@ -141,29 +216,6 @@ class Strategy(Protocol):
         ...
 
 
-@pytree
-class Precision:
-    """scale·Σ⁻¹, stored as a root R with RᵀR = Σ⁻¹: a vector if diagonal, else lower-triangular."""
-
-    root: Array
-    scale: Array | float = 1.0
-
-    def solve(self, rows: Array) -> Array:
-        """rows·Σ⁻¹, without the scale."""
-        if self.root.ndim == 1:
-            return rows * (self.root**2)[None]
-        return matmul(matmul(rows, self.root.T), self.root)
-
-    @property
-    def kept(self) -> Array:
-        """Which columns Σ covers."""
-        return (self.root if self.root.ndim == 1 else jnp.diag(self.root)) != 0
-
-    def diagonal(self) -> Array:
-        """The diagonal of scale·Σ⁻¹."""
-        return self.scale * (self.root**2 if self.root.ndim == 1 else (self.root**2).sum(0))
-
-    def quadratic(self, vector: Array) -> Array:
-        """vectorᵀ·scale·Σ⁻¹·vector."""
-        whitened = self.root * vector if self.root.ndim == 1 else matmul(self.root, vector)
-        return self.scale * (whitened**2).sum()
+def label_of(strategy: Strategy) -> str:
+    """What summaries and messages call a strategy."""
+    return getattr(strategy, "label", type(strategy).__name__)

@@ -1,14 +1,13 @@
 """A correlation Q₁₂/√(Q₁₁Q₂₂), whose denominator may be as noisy as its numerator."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmom.inference.estimate import array_library, critical_value
+from jaxmom.inference.covariance import Covariance
+from jaxmom.inference.estimate import critical_value
 from jaxmom.inference.intervals import Tested
-from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import array_library, safe_divide, safe_sqrt
 from jaxmom.numerics.pytrees import pytree
 
 
@@ -26,10 +25,10 @@ class Correlation(Tested):
         relative: Var N, Cov(N, D) and Var D, each over D².
     """
 
-    ratio: Any = None
-    relative: Any = None
+    ratio: Array
+    relative: tuple[Array, Array, Array]
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Fieller's confidence interval at `level` within [−1, 1], as (low, high)."""
         xp, squared = array_library(self.value), critical_value(level) ** 2
         noise, shared, scale = (squared * x for x in self.relative)
@@ -37,7 +36,7 @@ class Correlation(Tested):
         a, b, c = 1 - scale, self.ratio - shared, self.ratio**2 - noise
         reach = xp.sqrt(xp.maximum(b * b - a * c, np.finfo(self.value.dtype).tiny))
 
-        def limit(side: int) -> Any:
+        def limit(side: int) -> Array:
             kept = (a - 2 * side * b + c <= 0) | xp.isinf(self.se)
             root = xp.clip((b + side * reach) / xp.where(a == 0, 1, a), -1, 1)
             # Where the test keeps nothing, the interval is the estimate itself.
@@ -48,19 +47,24 @@ class Correlation(Tested):
 
 
 def estimate_correlation(
-    value: Array, se: Array, quadratic: Array, covariance: Array
+    value: Array, se: Array, quadratic: Array, covariance: Covariance
 ) -> Correlation:
-    """The `Correlation` with this value and standard error, from Q̂ and its 4 x 4 covariance."""
+    """The `Correlation` with this value and standard error, from Q̂ and the statistics'."""
     diagonal = jnp.diag(quadratic)
     inverse = safe_divide(1, safe_sqrt(diagonal).prod())
-    halves, zero = safe_divide(0.5, diagonal), jnp.zeros_like(inverse)
-    gradients = jnp.array([[zero, inverse, zero, zero], [halves[0], zero, zero, halves[1]]])
-    relative = matmul(gradients, matmul(covariance, gradients.T))
-    failed = jnp.where(jnp.isnan(value), jnp.nan, zero)
+    crossed = jnp.zeros_like(quadratic).at[0, 1].set(1)
+    numerator, denominator = (
+        covariance.flat({"quadratic": x})
+        for x in (crossed * inverse, jnp.diag(safe_divide(0.5, diagonal)))
+    )
+    pairs = (numerator, numerator), (numerator, denominator), (denominator, denominator)
+    noise, shared, scale = (covariance.between(*pair) for pair in pairs)
+    failed = jnp.where(jnp.isnan(value), jnp.nan, jnp.zeros_like(inverse))
     return Correlation(
         value,
         se,
-        z=safe_divide(quadratic[0, 1], safe_sqrt(covariance[1, 1])) + failed,
+        z=safe_divide(quadratic[0, 1], safe_sqrt(covariance.variance({"quadratic": crossed})))
+        + failed,
         ratio=correlation_of(quadratic) + failed,
-        relative=(relative[0, 0], relative[0, 1], relative[1, 1]),
+        relative=(noise, shared, scale),
     )

@@ -1,26 +1,30 @@
 """How the signals of two traits on one X go together: in genetics, the genetic correlation."""
 
+import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
+from jaxmom.errors import InputError
 from jaxmom.highdim.index.moment_map import MomentMap
-from jaxmom.highdim.index.signal import Evidence, IndexFit, fit_index
-from jaxmom.highdim.moments.joint import (
-    JointFit,
-    Summary,
-    from_statistics,
-    summarise,
-    widened_covariance,
-)
+from jaxmom.highdim.index.signal import IndexFit, fit_index
+from jaxmom.highdim.moments.evidence import Evidence, evidence_of
+from jaxmom.highdim.moments.joint import JointFit, from_statistics
 from jaxmom.highdim.moments.radii import estimate_radii
-from jaxmom.highdim.moments.seam import Design, Moments, Statistics, Strategy
-from jaxmom.highdim.preparation import default_strategy, estimate_moments, prepare, working_type
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.seam import Statistics, Strategy
+from jaxmom.highdim.plan import Plan
+from jaxmom.highdim.preparation import (
+    Covariates,
+    by_row,
+    prepare_for,
+)
 from jaxmom.highdim.traits.correlation import Correlation, correlation_of, estimate_correlation
 from jaxmom.highdim.traits.curvature import Index, curved_covariance
 from jaxmom.highdim.traits.trait import Trait, make_trait, restore_scale
@@ -28,9 +32,8 @@ from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Signal, Tested
 from jaxmom.inference.status import Status
-from jaxmom.links import Link, as_link, logit
-from jaxmom.numerics.arrays import matmul
-from jaxmom.numerics.blocks import as_matrix, replicate
+from jaxmom.links import LinkLike, as_link, logit
+from jaxmom.numerics.arrays import as_array, infinite_like, matmul
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
 
@@ -38,12 +41,12 @@ from jaxmom.numerics.pytrees import pytree
 class CovarianceValues(NamedTuple):
     """What `CovarianceFit.delta` passes to its function."""
 
-    correlation: Any
-    covariance: Any
-    conditional_covariance: Any
-    signal1: Any
-    signal2: Any
-    naive: Any
+    correlation: Array
+    covariance: Array
+    conditional_covariance: Array
+    signal1: Array
+    signal2: Array
+    naive: Array
 
 
 @pytree
@@ -68,117 +71,94 @@ class CovarianceFit(JointFit):
 
 
 def signal_covariance(
-    X: Any,
-    y1: Any,
-    y2: Any,
+    X: Covariates,
+    y1: ArrayLike,
+    y2: ArrayLike,
     *,
-    link: Any = logit,
+    link: LinkLike | Sequence[LinkLike] | None = None,
     covariance: Strategy | None = None,
-    heavy_tails: bool = False,
-    adjust: Any = None,
+    heavy_tails: bool | None = None,
+    adjust: ArrayLike | None = None,
     variance: Bootstrap | None = None,
+    where: ArrayLike | None = None,
+    plan: Plan | None = None,
 ) -> CovarianceFit:
     """Estimates the covariance of two traits' indices, γ_αβ = Q₁₂/(f₁⁽¹⁾·f₁⁽²⁾).
 
     The two indices must be close to jointly normal, as they are when many covariates contribute.
 
     Args:
-        X: n x p.
+        X: n x p, or the result of `prepare`.
         y1, y2: n each, with NaN where a trait is unobserved. Which rows those are may depend on the
             fixed covariates, but not on X.
-        link: one link for both traits, or a pair.
+        link: one link for both traits, or a pair. The default is logit.
         covariance: how to handle Σ. The default is `FullSample()` if p ≤ n − 3, else `Spectral()`.
         heavy_tails: whether to let the indices' variances differ between rows, as their lengths do.
         adjust: n x q fixed covariates, of any distribution. They stay out of the signals.
         variance: a `Bootstrap`, in place of the closed form.
+        where, plan: as in `glm`.
 
     Returns:
         A `CovarianceFit` with the higher of the two traits' statuses.
     """
-    X, adjust = as_matrix(X), replicate(adjust)
-    ys = [replicate(y if isinstance(y, jax.Array) else np.asarray(y)) for y in (y1, y2)]
-    for name, y in zip(("y1", "y2"), ys, strict=True):
-        if y.shape != X.shape[:1]:
-            raise ValueError(f"{name} has shape {y.shape}, but X has {X.shape[0]} rows.")
-    strategy = covariance or default_strategy(X, adjust)
-    fixed, design = prepare(X, strategy, adjust, working_type(X, ys))
-    links = [as_link(one) for one in link_pair(link)]
-    return fit_moments(*trait_moments(design, fixed.basis, links, ys, variance), heavy_tails)
-
-
-def link_pair(link: Any) -> list[Any]:
-    """A link for each trait, from one or from a pair."""
-    links = list(link) if isinstance(link, tuple | list) else [link, link]
-    if len(links) != 2:
-        raise ValueError(f"link must be one link, or a pair of them; got {len(links)}.")
-    return links
-
-
-def trait_moments(
-    design: Design, basis: Array, links: list[Link], ys: list[Any], variance: Bootstrap | None
-) -> tuple[Moments, list[Trait]]:
-    """The moments of the traits' responses, and the traits."""
-    traits = [make_trait(link, basis, y) for link, y in zip(links, ys, strict=True)]
-    W = _columns([trait.response for trait in traits])
-    return estimate_moments(design, W, variance), traits
+    plan = (plan or Plan()).given(link=link, heavy_tails=heavy_tails, variance=variance)
+    ys = {"y1": as_array(y1), "y2": as_array(y2)}
+    prepared = prepare_for(X, plan, ys, covariance=covariance, adjust=adjust, where=where)
+    rows, links = prepared.rows, map(as_link, link_pair(plan.link or logit))
+    traits = [
+        make_trait(link, rows, by_row(name, y, prepared.X.shape[0]))
+        for link, (name, y) in zip(links, ys.items(), strict=True)
+    ]
+    moments = prepared.moments(_columns([trait.response for trait in traits]), plan.variance)
+    radii = estimate_radii(moments.row_norms) if plan.heavy_tails else None
+    maps = [trait.moment_map for trait in traits]
+    maps = [one if one.link.linear else dataclasses.replace(one, radii=radii) for one in maps]
+    evidence, each, overlap = _rescale(evidence_of(rows, moments), rows, traits)
+    indices = [fit_index(*pair) for pair in zip(maps, each, strict=True)]
+    fit = _combine(evidence, maps, indices, overlap)
+    return dataclasses.replace(fit, row_norms=moments.row_norms)
 
 
 _columns = stage(jnp.column_stack)
 
 
-def fit_moments(moments: Moments, traits: list[Trait], heavy_tails: bool) -> CovarianceFit:
-    """The fit, from the results of `trait_moments`."""
-    radii = estimate_radii(moments.row_norms) if heavy_tails else None
-    maps = [trait.moment_map(None if trait.link.linear else radii) for trait in traits]
-    summary, evidence, overlap = _rescale(summarise(moments), moments.influence.degenerate, traits)
-    indices = [fit_index(*pair) for pair in zip(maps, evidence, strict=True)]
-    return _combine(summary, maps, indices, overlap)
-
-
-def _own(statistics: Statistics, k: int) -> Statistics:
-    """Trait k's own statistics."""
-    own = slice(k, k + 1)
-    mean, spread, quadratic = statistics.mean, statistics.spread, statistics.quadratic
-    return Statistics(mean[:, own], spread[own, own], quadratic[own, own])
-
-
 @stage
 def _rescale(
-    summary: Summary, degenerate: Array, traits: list[Trait]
-) -> tuple[Summary, list[Evidence], Array]:
-    summary, overlap = restore_scale(summary, traits)
-    c, zero = len(summary.statistics.mean), jnp.zeros((), degenerate.dtype)
-    positions = np.split(np.arange(2 * c + 8), [2 * c, 2 * c + 4])
-    layout = Statistics(*(x.reshape(-1, 2) for x in positions))  # pyright: ignore
-
-    def evidence(k: int) -> Evidence:
-        own = np.concatenate(jax.tree.leaves(_own(layout, k)), axis=None)
-        status = jnp.int32(Status.OK) if summary.status is None else summary.status
-        return Evidence(
-            _own(summary.statistics, k),
-            summary.covariance[own][:, own],
-            zero if summary.bias is None else summary.bias,
-            jnp.maximum(status, traits[k].status),
-            traits[k].observed.sum(),
-            degenerate[None, None, 3 * k, 3 * k],
+    evidence: Evidence, rows: Rows, traits: list[Trait]
+) -> tuple[Evidence, list[Evidence], Array]:
+    evidence, overlap = restore_scale(evidence, rows, traits)
+    each = [
+        dataclasses.replace(
+            evidence.response(k),
+            status=jnp.maximum(evidence.status, trait.status),
+            size=trait.observed.sum(),
         )
+        for k, trait in enumerate(traits)
+    ]
+    return evidence, each, overlap
 
-    return summary, [evidence(k) for k in range(2)], overlap
+
+def link_pair(link: object) -> list[object]:
+    """A link for each trait, from one or from a pair."""
+    links = list(link) if isinstance(link, tuple | list) else [link, link]
+    if len(links) != 2:
+        raise InputError(f"link must be one link, or a pair of them; got {len(links)}.")
+    return links
 
 
 @stage
 def _combine(
-    summary: Summary, maps: list[MomentMap], indices: list[IndexFit], overlap: Array
+    evidence: Evidence, maps: list[MomentMap], indices: list[IndexFit], overlap: Array
 ) -> CovarianceFit:
     rows = (
         None if maps[0].basis is None else overlap / jnp.maximum(overlap.mean(), 1 / len(overlap))
     )
 
     def values(statistics: Statistics) -> tuple[CovarianceValues, None]:
-        change = jax.tree.map(jnp.subtract, statistics, summary.statistics)
+        change = jax.tree.map(jnp.subtract, statistics, evidence.statistics)
         first, second = (
             jax.tree.map(
-                functools.partial(_extend, ravel_pytree(_own(change, k))[0]),
+                functools.partial(_extend, ravel_pytree(change.response(k))[0]),
                 fit.values,
                 fit.jacobian,
             )
@@ -200,16 +180,16 @@ def _combine(
             correlation_of(statistics.spread),
         ), None
 
-    joint, _ = from_statistics(values, summary)
+    joint, _ = from_statistics(values, evidence)
     status = jnp.maximum(indices[0].status, indices[1].status)
-    quadratic, raw = summary.statistics.quadratic, joint.values
+    quadratic, raw = evidence.statistics.quadratic, joint.values
     joint = joint.replace(
         True,
         correlation=jnp.clip(raw.correlation, -1, 1),
         signal1=indices[0].signal.value,
         signal2=indices[1].signal.value,
     )
-    unbounded = jnp.where(raw.covariance < 0, -jnp.inf, jnp.inf)
+    unbounded = infinite_like(raw.covariance)
     joint = joint.replace(status == Status.SATURATED, covariance=unbounded)
     joint = joint.replace(overlap.sum() < 2, conditional_covariance=jnp.nan, naive=jnp.nan)
     joint = joint.unless_failed(status)
@@ -219,7 +199,7 @@ def _combine(
         joint.values.correlation,
         jnp.where(undefined, jnp.inf, fit["correlation"].se),
         quadratic,
-        widened_covariance(summary)[-4:, -4:],
+        evidence.widened(),
     )
     fit |= {
         "correlation": correlation,

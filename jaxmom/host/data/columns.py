@@ -1,17 +1,16 @@
 """A DataFrame's columns as numbers: categories become dummies, and IDs are refused."""
 
 import dataclasses
-import difflib
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxmom.errors import InputError
-from jaxmom.host.data.parts import bad_value, row_label
+from jaxmom.host.data.parts import RowLabels, bad_value, row_label
+from jaxmom.host.names import require_columns, require_distinct
 
 # Text with more levels than this becomes dummies only on request.
 MAX_TEXT_LEVELS = 100
@@ -19,33 +18,6 @@ MAX_TEXT_LEVELS = 100
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?([if]?id|seqn|identifier)|index|unnamed: 0)|.*[a-z]I[Dd]")
 _DECORATED_NUMBER = r"[-+(]?[$€£¥]? ?-?[0-9][0-9., ]*[%$€£)]?"
 _LEAVE_OUT = "Leave it out (--exclude on the command line)"
-
-
-def as_frame(value: Any, role: str) -> pd.DataFrame:
-    """A DataFrame whose column names are distinct text."""
-    if isinstance(value, pd.Series):
-        value = value.to_frame(role if value.name is None else str(value.name))
-    elif not isinstance(value, pd.DataFrame):
-        try:
-            frame = pd.DataFrame(value).infer_objects()
-        except ValueError as error:
-            raise InputError(f"{role} cannot be read as a table: {error}.") from error
-        if isinstance(frame.columns, pd.RangeIndex):
-            prefix = "x" if role == "X" else role
-            frame = frame.set_axis([role], axis=1) if value.ndim == 1 else frame.add_prefix(prefix)
-        value = frame
-    if value.columns.inferred_type != "string":
-        value = value.set_axis([str(name) for name in value.columns], axis=1)
-    if not value.columns.is_unique:
-        require_distinct(list(value.columns))
-    return value
-
-
-def require_distinct(names: Sequence[str]) -> None:
-    """Refuses a name that is used twice."""
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{count} columns are named {name!r}. Give each its own name.")
 
 
 def select_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -57,18 +29,6 @@ def select_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     return frame.loc[:, list(names)]
 
 
-def require_columns(names: Collection[str], columns: Sequence[str]) -> None:
-    """Refuses a name that is not among `columns`, and suggests what was meant."""
-    known = set(columns)
-    for name in names:
-        if name not in known:
-            folded = {column.casefold(): column for column in columns}
-            close = difflib.get_close_matches(name.casefold(), folded, n=1)
-            listed = ", ".join(map(repr, columns[:12])) + (", …" if len(columns) > 12 else "")
-            hint = f"Did you mean {folded[close[0]]!r}?" if close else f"The columns are {listed}."
-            raise InputError(f"There is no column {name!r}. {hint}")
-
-
 def is_numeric(column: pd.Series) -> bool:
     """Whether a column holds numbers or booleans, however they are stored."""
     if column.dtype == object:
@@ -77,7 +37,7 @@ def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
 
 
-def as_numbers(column: pd.Series, rows: Any) -> np.ndarray:
+def as_numbers(column: pd.Series, rows: RowLabels) -> np.ndarray:
     """A numeric column in float64, with NaN where it is missing."""
     if not is_numeric(column):
         _refuse_stray_text(column, rows, least_share=0)
@@ -85,7 +45,7 @@ def as_numbers(column: pd.Series, rows: Any) -> np.ndarray:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def levels_of(column: pd.Series, rows: Any, declared: bool = False) -> tuple[Any, ...]:
+def levels_of(column: pd.Series, rows: RowLabels, declared: bool = False) -> tuple[Any, ...]:
     """The values that occur in a column of categories, with the reference level first.
 
     Args:
@@ -121,7 +81,7 @@ def levels_of(column: pd.Series, rows: Any, declared: bool = False) -> tuple[Any
 _TEXT_KINDS = ("string", "bytes", "mixed", "mixed-integer", "empty")
 
 
-def _refuse_stray_text(column: pd.Series, rows: Any, least_share: float) -> None:
+def _refuse_stray_text(column: pd.Series, rows: RowLabels, least_share: float) -> None:
     """One typing error makes a numeric column text, which must not pass for categories."""
     present = column.notna().to_numpy()
     numeric = np.asarray(pd.notna(pd.to_numeric(column.astype(str), errors="coerce"))) & present
@@ -136,7 +96,7 @@ def _refuse_stray_text(column: pd.Series, rows: Any, least_share: float) -> None
         )
 
 
-def level_codes(column: pd.Series, levels: Sequence[Any], rows: Any) -> np.ndarray:
+def level_codes(column: pd.Series, levels: Sequence[Any], rows: RowLabels) -> np.ndarray:
     """Each row's position in `levels`. A missing or unknown value is refused."""
     codes = pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
     if (codes < 0).any():
@@ -172,7 +132,7 @@ class TableRecipe:
     levels: dict[str, tuple[Any, ...] | None]
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame, rows: Any) -> "TableRecipe":
+    def learn(cls, frame: pd.DataFrame, rows: RowLabels) -> "TableRecipe":
         """Reads the categories off a table."""
         refuse_numeric_ids(frame)
         levels: dict[str, tuple[Any, ...] | None] = dict.fromkeys(frame.columns.tolist())
@@ -198,7 +158,7 @@ class TableRecipe:
             for level in ((None,) if levels is None else levels[1:] or levels)
         )
 
-    def __call__(self, frame: pd.DataFrame, rows: Any) -> np.ndarray:
+    def __call__(self, frame: pd.DataFrame, rows: RowLabels) -> np.ndarray:
         """The matrix: a view, if the table is one block of numbers."""
         dtypes = set(frame.dtypes.tolist())
         if all(d.kind in "biuf" for d in dtypes) and not any(self.levels.values()):

@@ -1,14 +1,26 @@
 """Encoders, which turn new rows into the columns that a fit used."""
 
 import dataclasses
-import functools
+import os
 from collections.abc import Collection
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from jaxmom.errors import InputError
-from jaxmom.host.data.parts import Part, as_part, exactly, is_bed, is_file, is_frame, require_finite
+from jaxmom.host.data.parts import (
+    Part,
+    RowLabels,
+    as_part,
+    exactly,
+    is_file,
+    is_frame,
+    require_finite,
+)
+from jaxmom.host.names import numbered
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Recipe(Protocol):
@@ -19,7 +31,7 @@ class Recipe(Protocol):
         """The table's columns that it reads."""
         ...
 
-    def __call__(self, frame: Any, rows: Any) -> np.ndarray:
+    def __call__(self, frame: "pd.DataFrame", rows: RowLabels) -> np.ndarray:
         """The matrix, from a DataFrame of the `sources` whose rows have these labels."""
         ...
 
@@ -38,7 +50,7 @@ class Encoder:
 
     def __call__(self, new_rows: Any) -> Any:
         """The m x p matrix. A table is matched by column name, and an array by position."""
-        if isinstance(new_rows, str) or hasattr(new_rows, "__fspath__"):
+        if isinstance(new_rows, str | os.PathLike):
             from jaxmom.host.files.matrices import open_matrix
 
             new_rows = open_matrix(new_rows)
@@ -67,7 +79,7 @@ class Encoder:
         return values
 
 
-def encode_part(part: Part, rows: Any, without: Collection[str] = ()) -> tuple[Any, Encoder]:
+def encode_part(part: Part, rows: RowLabels, without: Collection[str] = ()) -> tuple[Any, Encoder]:
     """A part's matrix, and its encoder. A formula's columns named in `without` are left out."""
     values, recipe = part.values, None
     if len(values.shape) == 2 and values.shape[1] == 0:
@@ -83,23 +95,9 @@ def encode_part(part: Part, rows: Any, without: Collection[str] = ()) -> tuple[A
         values, names = recipe(values, rows), recipe.names
     elif is_file(values):
         names = getattr(values, "names", None) or numbered("x", values.shape[1])
-        values = _load_if_small(values)
+        values = values.loaded() if hasattr(values, "loaded") else values
     else:
         with exactly(values):
             values = values[:, None] if values.ndim == 1 else values
         names = numbered("x" if part.role == "X" else part.role, values.shape[1])
     return values, Encoder(names, recipe)
-
-
-def _load_if_small(source: Any) -> Any:
-    """A small PLINK file, once matched by ID, as an array, which every method takes."""
-    from jaxmom.host.files.matrices import STREAMED_ENTRIES
-
-    n, p = source.shape
-    return next(source.columns(p)) if is_bed(source) and n * p <= STREAMED_ENTRIES else source
-
-
-@functools.lru_cache(maxsize=8)
-def numbered(prefix: str, count: int) -> tuple[str, ...]:
-    """Names for columns that have none: x0, x1, …"""
-    return tuple(f"{prefix}{column}" for column in range(count))

@@ -19,7 +19,8 @@ from formulaic.transforms import TRANSFORMS
 
 from jaxmom.errors import InputError
 from jaxmom.host.data import columns
-from jaxmom.host.data.parts import Part, require_finite, row_label
+from jaxmom.host.data.parts import Part, RowLabels, require_finite, row_label
+from jaxmom.host.names import require_distinct
 
 
 def formula_parts(
@@ -47,12 +48,20 @@ def formula_parts(
         return covariates, []
     if repeated := [term for term in left if term in list(right)]:
         raise InputError(f"{str(repeated[0])!r} is on both sides of the formula {text!r}.")
-    series = [_response(term, table.values) for term in left]
-    groups = [series] if len(empty) == 1 else [[one] for one in series]
-    return covariates, [
-        Part(role, pd.concat(group, axis=1), table.labelled)
-        for role, group in zip(empty, groups, strict=True)
-    ]
+    groups = [list(left)] if len(empty) == 1 else [[term] for term in left]
+    responses = [_side(role, terms, table) for role, terms in zip(empty, groups, strict=True)]
+    # A plain column needs no evaluating, and can be told from the covariates by its values.
+    plain = all(_is_lookup(term) for term in left)
+    return covariates, [dataclasses.replace(x, terms=None) if plain else x for x in responses]
+
+
+def evaluate_responses(terms: Any, frame: pd.DataFrame, rows: RowLabels) -> pd.DataFrame:
+    """The columns that the terms of a left side give."""
+    return pd.concat([_response(term, frame, rows) for term in terms], axis=1)
+
+
+def _is_lookup(term: Any) -> bool:
+    return [factor.eval_method for factor in term.factors] == [Factor.EvalMethod.LOOKUP]
 
 
 def side_part(role: str, text: str, table: Part) -> Part:
@@ -82,15 +91,16 @@ class FormulaRecipe:
         """The table's columns that the formula reads."""
         return tuple(self.levels)
 
-    def __call__(self, frame: pd.DataFrame, rows: Any) -> np.ndarray:
+    def __call__(self, frame: pd.DataFrame, rows: RowLabels) -> np.ndarray:
         """The matrix, with no intercept."""
+        typed = _typed(frame, self.levels, rows)
         with _explained():
-            matrix = self.spec.get_model_matrix(_typed(frame, self.levels, rows), context={})
+            matrix = self.spec.get_model_matrix(typed, context={})
         return np.asarray(matrix, np.float64)[:, self.kept]
 
 
 def fit_formula(
-    terms: Any, frame: pd.DataFrame, rows: Any, without: Collection[str]
+    terms: Any, frame: pd.DataFrame, rows: RowLabels, without: Collection[str]
 ) -> tuple[np.ndarray, tuple[str, ...], FormulaRecipe]:
     """The matrix of a right side, its names and its recipe, less the intercept and `without`."""
     factors = [factor for term in terms for factor in term.factors]
@@ -103,14 +113,13 @@ def fit_formula(
         else None
         for name in frame.columns
     }
-    with _explained():
-        built = _build(terms, _typed(frame, levels, rows))
+    built = _build(terms, _typed(frame, levels, rows))
     names = built.model_spec.column_names
     kept = [j for j in range(1, len(names)) if names[j] not in without]
     if not kept:
         raise InputError("The formula leaves no columns to use as covariates.")
     matrix, names = np.asarray(built, np.float64)[:, kept], tuple(names[j] for j in kept)
-    columns.require_distinct(names)
+    require_distinct(names)
     undefined = ~np.isfinite(matrix)
     if undefined.any():
         row, column = np.argwhere(undefined)[0]
@@ -174,26 +183,25 @@ def _names_in(code: str) -> Iterator[str]:
                 yield name
 
 
-def _response(term: Any, frame: pd.DataFrame) -> pd.Series:
+def _response(term: Any, frame: pd.DataFrame, rows: RowLabels) -> pd.Series:
     used = columns.select_columns(frame, _variables([term], frame.columns))
-    if [factor.eval_method for factor in term.factors] == [Factor.EvalMethod.LOOKUP]:
+    if _is_lookup(term):
         return used.iloc[:, 0]
     # Only complete rows are evaluated: `I(y > 0)` would turn a missing y into False.
     complete = used.notna().all(axis=1).to_numpy()
-    with _explained():
-        built = np.asarray(_build(formulaic.SimpleFormula([term]), used[complete]), np.float64)
+    built = np.asarray(_build(formulaic.SimpleFormula([term]), used[complete]), np.float64)
     if built.shape[1] != 1:
         raise InputError(f"The response {str(term)!r} must give one column of numbers.")
     values = np.full(len(frame), np.nan)
     values[complete] = built[:, 0]
     undefined = complete & ~np.isfinite(values)
     if undefined.any():
-        row = frame.index[int(undefined.argmax())]
+        row = row_label(int(undefined.argmax()), rows)
         raise InputError(f"The response {str(term)!r} is not a finite number in row {row}.")
     return pd.Series(values, frame.index, name=str(term))
 
 
-def _typed(frame: pd.DataFrame, levels: Mapping[str, Any], rows: Any) -> pd.DataFrame:
+def _typed(frame: pd.DataFrame, levels: Mapping[str, Any], rows: RowLabels) -> pd.DataFrame:
     """The columns as categories and floats: in formulaic, products of small integers would wrap."""
     typed = {}
     for name, column in frame.items():
@@ -209,7 +217,8 @@ def _typed(frame: pd.DataFrame, levels: Mapping[str, Any], rows: Any) -> pd.Data
 
 
 def _build(terms: Any, frame: pd.DataFrame) -> Any:
-    return terms.get_model_matrix(frame, context={}, output="numpy", na_action="ignore")
+    with _explained():
+        return terms.get_model_matrix(frame, context={}, output="numpy", na_action="ignore")
 
 
 @contextlib.contextmanager
@@ -218,8 +227,6 @@ def _explained() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except InputError:
-        raise
     except (FormulaicError, SyntaxError, TypeError, ValueError) as error:
         raise InputError(
             f"The formula cannot be used: {str(error).splitlines()[0]} "

@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmom.classical.options import OptionError, as_arrays
+from jaxmom.classical.options import as_arrays
 from jaxmom.errors import InputError
 from jaxmom.host.data.parts import is_instance
-from jaxmom.host.results.tables import table
-from jaxmom.inference.estimate import Estimate
+from jaxmom.host.names import require_columns
+from jaxmom.numerics.arrays import is_key
 
 
 @jax.tree_util.register_static
@@ -43,9 +43,7 @@ def pin(fn: Callable[..., Any], call: str, *args: Any) -> tuple[Pinned, Any]:
     _refuse_stray_indices(fn, call, args)
     digest = hashlib.blake2b(str(program).encode())
     for constant in _constants(program):
-        if isinstance(constant, jax.Array) and jax.numpy.issubdtype(
-            constant.dtype, jax.dtypes.prng_key
-        ):
+        if is_key(constant):
             constant = jax.random.key_data(constant)
         digest.update(np.asarray(constant).tobytes())
     return Pinned(fn, getattr(fn, "__code__", type(fn)), digest.digest()), shapes
@@ -76,7 +74,7 @@ def explained(call: str) -> Iterator[None]:
     """Turns what goes wrong in tracing a user's function into an `InputError`."""
     try:
         yield
-    except (InputError, OptionError):
+    except InputError:
         raise
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise InputError(
@@ -106,13 +104,6 @@ def read_start(start: Any, names: Any, dtype: np.dtype) -> tuple[Any, tuple[Hash
     return start, None if names is None else tuple(names)
 
 
-def labels(tree: Any, stem: str, names: tuple[Hashable, ...] | None = None) -> list[Hashable]:
-    """A name for each number in a pytree of arrays or shapes."""
-    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape), tree)
-    named = names is not None or isinstance(tree, dict) or hasattr(tree, "_fields")
-    return list(table("", {"" if named else stem: Estimate(zeros, zeros, names=names)}).labels)
-
-
 @jax.tree_util.register_pytree_node_class
 class _WatchedRow(dict):
     """A row that reports each column that is read, even inside a user's own `jit`."""
@@ -126,8 +117,6 @@ class _WatchedRow(dict):
         return super().__getitem__(key)
 
     def __missing__(self, key: Any) -> Any:
-        from jaxmom.host.data.columns import require_columns
-
         require_columns([str(key)], [str(name) for name in self])
         raise KeyError(key)
 

@@ -1,18 +1,19 @@
 """Works out where each argument's data is: given outright, or named in a table or a formula."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxmom.errors import InputError
-from jaxmom.host.data.parts import Part, as_part, is_bed, is_file, is_frame, is_instance
+from jaxmom.host.data.parts import Part, as_part, is_frame, is_instance
 
 
-def gather(
-    X: Any, responses: Mapping[str, Any], adjust: Any, data: Any
-) -> tuple[Part, list[Part], list[Part]]:
-    """The covariates, the responses in order, and a list that holds `adjust` if it was given."""
-    given = dict(responses) if adjust is None else {**responses, "adjust": adjust}
+def gather(X: Any, given: Mapping[str, Any], data: Any) -> list[Part]:
+    """The covariates, and then a part for each role in `given`, in order.
+
+    A formula's left side fills the roles whose value is None.
+    """
     if _is_path(X, data):
         from jaxmom.host.files.matrices import open_matrix
 
@@ -48,10 +49,25 @@ def gather(
     for role in given:
         if role not in parts:
             raise InputError(f"{role} is required: pass its values, or its column's name.")
-    if is_bed(covariates.values):
-        parts = {role: covariates.values.match(part) for role, part in parts.items()}
-    fixed = [parts.pop("adjust")] if adjust is not None else []
-    return covariates, [parts[role] for role in responses], fixed
+    for role, part in parts.items():
+        if part.labelled and _is_opened(covariates.values):
+            parts[role] = dataclasses.replace(
+                part, values=covariates.values.match(part.values, role)
+            )
+    return [covariates, *(parts[role] for role in given)]
+
+
+def read_path(data: Any) -> Any:
+    """The table in a file, or `data` as it is."""
+    if not isinstance(data, str | os.PathLike):
+        return data
+    from jaxmom.host.files.tables import read_table
+
+    return read_table(data)
+
+
+def _is_opened(value: object) -> bool:
+    return is_instance(value, "jaxmom.host.files.sources", "FileSource")
 
 
 def _is_path(X: Any, data: Any) -> bool:
@@ -78,24 +94,34 @@ def _is_lookup(value: Any, table: Part | None) -> bool:
 
 def _table(data: Any, covariates: Part | None, given: Mapping[str, Any]) -> Part | None:
     """The table in which names are looked up: `data`, or else X's own columns."""
-    matrix = None if covariates is None else covariates.values
-    if isinstance(data, str | os.PathLike):
-        from jaxmom.host.files.tables import read_table
-
-        table = as_part("data", read_table(data))
-    elif data is not None:
-        table = as_part("data", data)
+    matrix: Any = None if covariates is None else covariates.values
+    if data is not None:
+        table = as_part("data", read_path(data))
         if not is_frame(table.values):
             raise InputError("data must be a DataFrame, a dict of columns, or a table's path.")
-    elif is_file(matrix):
-        from jaxmom.host.files.matrices import own_table
-
-        table = own_table(matrix, given.values())
+    elif _is_opened(matrix):
+        table = _own_table(matrix, given.values())
     else:
         return covariates if is_frame(matrix) else None
-    if table is not None and matrix is not None and is_bed(matrix):
-        return Part("data", matrix.by_id(table.values), labelled=True)
+    if table is not None and _is_opened(matrix):
+        return Part("data", matrix.by_id(table.values), table.labelled or matrix.has_ids)
     return table
+
+
+def _own_table(source: Any, wanted: Iterable[Any]) -> Part | None:
+    """The columns of a file that the other arguments name, if they name any."""
+    import pandas as pd
+
+    header, names = Part("data", pd.DataFrame(columns=list(source.own_columns))), []
+    for value in wanted:
+        if isinstance(value, str) and value not in source.own_columns and source.own_columns:
+            from jaxmom.host.data.formulas import side_part
+
+            names += side_part("adjust", value, header).values.columns.tolist()
+        elif isinstance(value, str | list | tuple):
+            names += [value] if isinstance(value, str) else value
+    named = set(names).intersection(source.own_columns)
+    return Part("data", source.table(sorted(named)), labelled=True) if named else None
 
 
 def _look_up(role: str, value: Any, table: Part) -> Part:
@@ -124,7 +150,7 @@ def _without_copies(covariates: Part, parts: Mapping[str, Part]) -> Part:
     if covariates.terms is None:
         return _without(covariates, copies)
     for name, role in copies.items():
-        if role != "adjust":
+        if role not in ("adjust", "where"):
             raise InputError(f"The column {name!r} is {role}, so it cannot be a covariate.")
     return covariates
 
@@ -134,6 +160,6 @@ def _without(offered: Part, taken: Mapping[str, str]) -> Part:
     values = offered.values
     if taken and is_frame(values):
         values = values.drop(columns=list(taken), errors="ignore")
-    elif taken and is_instance(values, "jaxmom.host.files.sources", "FileSource"):
+    elif taken and _is_opened(values):
         values = values.without(taken)
     return Part("X", values, offered.labelled)

@@ -9,12 +9,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxmom.errors import InputError
 from jaxmom.host.data.encoders import Encoder, encode_part
 from jaxmom.host.data.gather import gather
-from jaxmom.host.data.parts import Part, align, incomplete_rows, is_frame, require_finite, to_host
+from jaxmom.host.data.parts import Data, Part, is_frame, require_finite, to_host
 from jaxmom.host.data.responses import Response, as_response
+from jaxmom.host.data.sample import Sample, Selection, draw_sample, working_dtype
+
+# The roles that hold covariates. Fixed ones come first, since a formula for X leaves them out.
+_COVARIATES = ("adjust", "X", "endogenous", "instruments")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,45 +27,85 @@ class Inputs:
     """The data of one fit. Only the encoders are meant to be kept in a result.
 
     Attributes:
-        X: n x p, as a NumPy array, a JAX array or a block source, in its own number type.
-        names: the p column names.
-        responses: by the keys that the caller gave.
-        adjust: n x q fixed covariates of type `dtype`, with no intercept, or None.
-        adjust_names: the q column names.
-        dropped: how many rows `missing="drop"` removed.
+        matrices: the covariates, by role, in their own number types. X may be a NumPy array, a
+            JAX array or a block source.
+        encoders: by role, what gives the same columns for new rows. They hold no data.
+        responses: by role.
+        sample: the rows that were chosen.
         dtype: the float type to compute in.
-        encode: gives the same p columns for new rows. It can be pickled, and holds no data.
-        encode_adjust: the same for `adjust`, or None.
-        rows: the labels or original positions of the rows, or None for 0 … n - 1.
-        given: the covariates before they were encoded.
     """
 
-    X: Any
-    names: tuple[str, ...]
+    matrices: dict[str, Any]
+    encoders: dict[str, Encoder]
     responses: dict[str, Response]
-    adjust: np.ndarray | None
-    adjust_names: tuple[str, ...]
-    dropped: int
+    sample: Sample
     dtype: np.dtype
-    encode: Encoder
-    encode_adjust: Encoder | None
-    rows: Any
-    given: Any = None
+
+    @property
+    def X(self) -> Any:
+        """n x p."""
+        return self.matrices["X"]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The p column names."""
+        return self.encoders["X"].names
+
+    @property
+    def adjust(self) -> np.ndarray | None:
+        """n x q fixed covariates of type `dtype`, with no intercept, or None."""
+        return self.matrices.get("adjust")
+
+    @property
+    def adjust_names(self) -> tuple[str, ...]:
+        """The q column names."""
+        return self.encoders["adjust"].names if "adjust" in self.encoders else ()
 
     @property
     def notes(self) -> list[str]:
         """What a summary should say about how X was read from its file."""
-        return [] if is_frame(self.given) else getattr(self.given, "notes", [])
+        given = self.sample.parts[0].values
+        return [] if is_frame(given) else getattr(given, "notes", [])
+
+    def other_rows(self, rows: Any, adjust: Any) -> tuple[Any, Any]:
+        """Other rows as matrices of the same columns. A table may hold its own fixed covariates."""
+        if (encode := self.encoders.get("adjust")) is not None:
+            sources = () if encode.recipe is None else encode.recipe.sources
+            if adjust is None and is_frame(rows) and sources and set(sources) <= set(rows.columns):
+                adjust = rows
+            adjust = None if adjust is None else encode(adjust)
+        return self.encoders["X"](rows) if hasattr(rows, "columns") else rows, adjust
+
+    def align(self, stated: Any, what: str) -> np.ndarray:
+        """A scalar, vector or square matrix over X's columns, in their order if it has labels."""
+        if hasattr(stated, "iloc"):
+            stated = stated.rename(index=str)
+            labels = list(stated.index if stated.ndim == 1 else map(str, stated.columns))
+            if labels != [str(i) for i in range(len(labels))]:
+                if absent := sorted(set(self.names) - set(labels)):
+                    raise InputError(f"{what} is labelled, but has no entry for {absent[0]!r}.")
+                order = [labels.index(name) for name in self.names]
+                if stated.ndim == 2 and set(stated.index) == set(labels):
+                    stated = stated.loc[labels]
+                stated = stated.iloc[order] if stated.ndim == 1 else stated.iloc[order, order]
+        try:
+            values = np.asarray(stated, float)
+        except (TypeError, ValueError):
+            raise InputError(f"{what} must hold numbers.") from None
+        if not np.isfinite(values).all():
+            raise InputError(f"{what} holds NaN or infinity.")
+        return values
 
 
 def check_inputs(
-    X: Any,
-    responses: Mapping[str, Any],
+    X: Data,
+    responses: Mapping[str, Data],
     *,
-    adjust: Any = None,
-    data: Any = None,
+    adjust: Data = None,
+    data: Data = None,
+    where: Data = None,
     missing: str = "raise",
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     unobserved: Collection[str] = (),
 ) -> Inputs:
     """Checks and labels the covariates, the responses and the fixed covariates.
@@ -73,6 +118,7 @@ def check_inputs(
             those that are None, in order.
         adjust: an array, a Series, a DataFrame, column names, or the right side of a formula.
         data: a DataFrame, a dict of columns or a table's path, in which names are looked up.
+        where: a boolean for each row, or such a column's name.
         missing: "raise", or "drop" to remove the rows that hold NaN or infinity.
         dtype: float32 or float64. By default float64, unless X is float32.
         unobserved: the keys of the responses in which NaN means unobserved, and stays.
@@ -80,67 +126,35 @@ def check_inputs(
     Raises:
         InputError: naming what cannot be used.
     """
-    if missing not in ("raise", "drop"):
-        raise InputError(f"missing must be 'raise' or 'drop', not {missing!r}.")
-    covariates, outcomes, fixed = gather(X, responses, adjust, data)
-    (covariates, *others), rows = align([covariates, *outcomes, *fixed])
-    total = covariates.values.shape[0]
-    if missing == "drop":
-        required = [covariates, *(part for part in others if part.role not in unobserved)]
-        keep = _complete_rows(required)
-        if keep.size < total:
-            covariates, *others = (part.take(keep) for part in (covariates, *others))
-            rows = keep if rows is None else rows[keep]
+    optional = {role: x for role, x in {"adjust": adjust, "where": where}.items() if x is not None}
+    parts = gather(X, {**responses, **optional}, data)
+    mask = None if where is None else parts.pop()
+    return encode_inputs(parts, None, Selection(missing, mask, unobserved=unobserved), dtype)
 
-    adjust_matrix, encode_adjust, adjust_names = None, None, ()
-    if fixed:
-        adjust_matrix, encode_adjust = encode_part(others.pop(), rows)
-        adjust_names = encode_adjust.names
-    matrix, encode = encode_part(covariates, rows, without=adjust_names)
-    float_type = _float_type(dtype, matrix.dtype)
-    if adjust_matrix is not None:
-        adjust_matrix = np.asarray(to_host(adjust_matrix), float_type)
-        require_finite(adjust_matrix, adjust_names, rows, "The fixed covariate")
-    return Inputs(
-        X=matrix,
-        names=encode.names,
-        responses={
-            part.role: as_response(part, rows, float_type, part.role in unobserved)
-            for part in others
-        },
-        adjust=adjust_matrix,
-        adjust_names=adjust_names,
-        dropped=total - matrix.shape[0],
-        dtype=float_type,
-        encode=encode,
-        encode_adjust=encode_adjust,
-        rows=rows,
-        given=covariates.values,
-    )
+
+def encode_inputs(
+    parts: list[Part], table: object, selection: Selection, dtype: DTypeLike | None
+) -> Inputs:
+    """Chooses the rows of these parts, and turns them into numbers. See `draw_sample`."""
+    selection.check()
+    sample = draw_sample(parts, table, selection)
+    by_role, matrices, encoders = {part.role: part for part in sample.parts}, {}, {}
+    for role in filter(by_role.__contains__, _COVARIATES):
+        fixed = encoders["adjust"].names if "adjust" in encoders else ()
+        matrices[role], encoders[role] = encode_part(by_role.pop(role), sample.rows, fixed)
+    dtype = working_dtype(dtype, (x.dtype for role, x in matrices.items() if role != "adjust"))
+    if "adjust" in matrices:
+        matrices["adjust"] = np.asarray(to_host(matrices["adjust"]), dtype)
+        names = encoders["adjust"].names
+        require_finite(matrices["adjust"], names, sample.rows, "The fixed covariate")
+    responses = {
+        role: as_response(part, sample.rows, dtype, role in selection.unobserved)
+        for role, part in by_role.items()
+    }
+    return Inputs(matrices, encoders, responses, sample, dtype)
 
 
 def locate_non_finite(inputs: Inputs) -> None:
-    """Raises the error that names the first NaN or infinity in X. Returns if there is none."""
-    require_finite(inputs.X, inputs.names, inputs.rows, "The covariate")
-
-
-def _complete_rows(parts: list[Part]) -> np.ndarray:
-    incomplete = {part.role: incomplete_rows(part.values) for part in parts}
-    keep = np.flatnonzero(~np.any(list(incomplete.values()), axis=0))
-    if keep.size == 0:
-        counts = ", ".join(f"{rows.sum()} in {role}" for role, rows in incomplete.items())
-        raise InputError(
-            f"Every row has a missing value ({counts}). Leave out or fill in the emptiest columns."
-        )
-    return keep
-
-
-def _float_type(asked: Any, stored: np.dtype) -> np.dtype:
-    if asked is None:
-        return np.dtype(np.float32 if stored == np.float32 else np.float64)
-    try:
-        if np.dtype(asked) in (np.float32, np.float64):
-            return np.dtype(asked)
-    except TypeError:
-        pass
-    raise InputError(f"dtype must be float32 or float64, not {asked!r}.")
+    """Raises the error that names the first NaN or infinity among the covariates, if any."""
+    for role, matrix in inputs.matrices.items():
+        require_finite(matrix, inputs.encoders[role].names, inputs.sample.rows, "The covariate")

@@ -2,13 +2,26 @@
 
 import contextlib
 import dataclasses
+import itertools
+import math
+import os
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmom.errors import InputError
+from jaxmom.host.names import require_distinct
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: The rows' labels or original positions, or None for 0 … n − 1.
+RowLabels: TypeAlias = "pd.Index | np.ndarray | None"
+#: An argument that holds data: an array, a list, a table, a path, a formula or columns' names.
+Data: TypeAlias = "ArrayLike | pd.DataFrame | pd.Series | Mapping | os.PathLike[str] | None"
 
 # Scans look at this many entries at a time, so that they need little memory.
 _SCAN_ENTRIES = 1 << 22
@@ -37,27 +50,22 @@ class Part:
         return dataclasses.replace(self, values=taken)
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance`, without importing the module: no instance can exist before its import."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def is_frame(value: Any) -> bool:
+def is_frame(value: object) -> bool:
     """Whether `value` is a pandas DataFrame."""
     return is_instance(value, "pandas", "DataFrame")
 
 
-def is_file(value: Any) -> bool:
+def is_file(value: object) -> bool:
     """Whether `value` is a matrix that stays in its file and is read in blocks."""
     return is_instance(value, "jaxmom.numerics.blocks", "Source")
 
 
-def is_bed(value: Any) -> bool:
-    """Whether `value` is a PLINK file."""
-    return is_instance(value, "jaxmom.host.files.plink", "BedSource")
-
-
-def exactly(value: Any) -> contextlib.AbstractContextManager[Any]:
+def exactly(value: object) -> contextlib.AbstractContextManager[object]:
     """A context in which a JAX array keeps its float type, whatever the global setting."""
     on_device = is_instance(value, "jax", "Array")
     return sys.modules["jax"].enable_x64(True) if on_device else contextlib.nullcontext()
@@ -88,9 +96,7 @@ def as_part(role: str, value: Any) -> Part:
         value = _as_array(role, value)
         if value.dtype.kind not in "OSU" and value.dtype.names is None:
             return Part(role, value)
-    from jaxmom.host.data.columns import as_frame
-
-    return Part(role, as_frame(value, role), labelled)
+    return Part(role, _as_frame(value, role), labelled)
 
 
 def _as_array(role: str, value: Any) -> Any:
@@ -113,7 +119,7 @@ def _as_array(role: str, value: Any) -> Any:
     return value
 
 
-def align(parts: list[Part]) -> tuple[list[Part], Any]:
+def align(parts: list[Part]) -> tuple[list[Part], RowLabels]:
     """Puts every part's rows in the order of the first's. Also returns their labels, or None."""
     first = parts[0]
     count = first.values.shape[0]
@@ -162,7 +168,7 @@ def incomplete_rows(values: Any) -> np.ndarray:
     return mask
 
 
-def require_finite(values: Any, names: Sequence[str], rows: Any, kind: str) -> None:
+def require_finite(values: Any, names: Sequence[str], rows: RowLabels, kind: str) -> None:
     """Raises an error that names the column and the row of the first NaN or infinity."""
     for start, block in _float_blocks(values):
         finite = np.isfinite(block)
@@ -172,30 +178,54 @@ def require_finite(values: Any, names: Sequence[str], rows: Any, kind: str) -> N
             raise bad_value(f"{kind} {names[column]!r} is {state}", start + row, rows)
 
 
-def bad_value(fault: str, position: int, rows: Any) -> InputError:
+def row_blocks(values: Any, size: int) -> Iterator[np.ndarray]:
+    """An array or a file, `size` whole rows at a time, each as a matrix in NumPy."""
+    if is_file(values):
+        yield from values.rows(size)
+        return
+    for start in range(0, len(values), size):
+        with exactly(values):
+            block = to_host(values[start : start + size])
+        yield block.reshape(len(block), math.prod(block.shape[1:]))
+
+
+def _float_blocks(values: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """Row blocks with their first rows' positions; none if the type cannot hold NaN."""
+    if values.dtype.kind not in "biu":
+        step = max(1, _SCAN_ENTRIES // max(math.prod(values.shape[1:]), 1))
+        yield from zip(itertools.count(0, step), row_blocks(values, step))
+
+
+def _as_frame(value: Any, role: str) -> "pd.DataFrame":
+    """A DataFrame whose column names are distinct text."""
+    import pandas as pd
+
+    if isinstance(value, pd.Series):
+        value = value.to_frame(role if value.name is None else str(value.name))
+    elif not isinstance(value, pd.DataFrame):
+        try:
+            frame = pd.DataFrame(value).infer_objects()
+        except ValueError as error:
+            raise InputError(f"{role} cannot be read as a table: {error}.") from error
+        if isinstance(frame.columns, pd.RangeIndex):
+            prefix = "x" if role == "X" else role
+            frame = frame.set_axis([role], axis=1) if value.ndim == 1 else frame.add_prefix(prefix)
+        value = frame
+    if value.columns.inferred_type != "string":
+        value = value.set_axis([str(name) for name in value.columns], axis=1)
+    if not value.columns.is_unique:
+        require_distinct(list(value.columns))
+    return value
+
+
+def row_label(position: int, rows: RowLabels) -> Hashable:
+    """What the user calls the row at this position."""
+    return position if rows is None else rows[position]
+
+
+def bad_value(fault: str, position: int, rows: RowLabels) -> InputError:
     """The error for a missing or infinite value at this position."""
     return InputError(
         f"{fault} in row {row_label(position, rows)}. Correct it, or leave out such rows with "
         "missing='drop'."
     )
-
-
-def row_label(position: int, rows: Any) -> Any:
-    """What the user calls the row at this position."""
-    return position if rows is None else rows[position]
-
-
-def _float_blocks(values: Any) -> Iterator[tuple[int, np.ndarray]]:
-    """Row blocks with their first rows' positions; none if the type cannot hold NaN."""
-    if values.dtype.kind in "biu":
-        return
-    count, width = values.shape[0], values.shape[1] if len(values.shape) == 2 else 1
-    step = max(1, _SCAN_ENTRIES // max(width, 1))
-    starts = range(0, count, step)
-    if is_file(values):
-        yield from zip(starts, values.rows(step), strict=True)
-        return
-    for start in starts:
-        with exactly(values):
-            block = to_host(values[start : start + step])
-        yield start, block.reshape(len(block), width)

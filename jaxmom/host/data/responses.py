@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxmom.errors import InputError
-from jaxmom.host.data.encoders import numbered
-from jaxmom.host.data.parts import Part, is_frame, require_finite, row_label, to_host
+from jaxmom.host.data.parts import Part, RowLabels, is_frame, require_finite, row_label, to_host
+from jaxmom.host.names import listed, numbered
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxmom.links import Link
 
 # Fourth-order statistics give the standard errors, and they need four distinct rows.
@@ -37,12 +39,28 @@ class Response:
     values: np.ndarray
     names: tuple[str, ...]
     positive: tuple[str | None, ...]
-    rows: Any = None
+    rows: RowLabels = None
+
+    def single(self, role: str) -> "Response":
+        """This response, which must be one column."""
+        if len(self.names) > 1:
+            raise InputError(f"{role} must be one column, but it has {len(self.names)}.")
+        return self
+
+    @property
+    def labelled(self) -> list[str]:
+        """Each column's name, and which of its labels counts as 1."""
+        pairs = zip(self.names, self.positive, strict=True)
+        return [name if label is None else f"{name} (1 = {label})" for name, label in pairs]
 
 
-def as_response(part: Part, rows: Any, dtype: np.dtype, unobserved: bool) -> Response:
+def as_response(part: Part, rows: RowLabels, dtype: np.dtype, unobserved: bool) -> Response:
     """Codes labels as 0 and 1, and refuses infinity, and NaN unless it means `unobserved`."""
     values = part.values
+    if part.terms is not None:
+        from jaxmom.host.data.formulas import evaluate_responses
+
+        values = evaluate_responses(part.terms, values, rows)
     if len(values.shape) == 2 and values.shape[1] == 0:
         raise InputError(f"{part.role} has no columns.")
     if is_frame(values):
@@ -60,7 +78,7 @@ def as_response(part: Part, rows: Any, dtype: np.dtype, unobserved: bool) -> Res
     return Response(values, names, positive, rows)
 
 
-def _code(column: Any, rows: Any) -> tuple[np.ndarray, str | None]:
+def _code(column: "pd.Series", rows: RowLabels) -> tuple[np.ndarray, str | None]:
     from jaxmom.host.data.columns import as_numbers, is_numeric
 
     if column.dtype == "category" and is_numeric(column.astype(object)):
@@ -77,7 +95,7 @@ def _code(column: Any, rows: Any) -> tuple[np.ndarray, str | None]:
     if len(labels) != 2:
         if any(str(label).lstrip("-")[:1].isdigit() for label in labels):
             as_numbers(column, rows)
-        shown = ", ".join(map(repr, labels[:5])) + (", …" if len(labels) > 5 else "")
+        shown = listed([repr(label) for label in labels], 5)
         raise InputError(
             f"The response {column.name!r} must hold numbers or exactly two labels, but has "
             f"{len(labels)}: {shown}."

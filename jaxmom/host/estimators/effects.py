@@ -1,65 +1,39 @@
-"""`jaxmom.missing_mean` and `jaxmom.treatment_effect`: the checks, the method and the fit."""
-
-import dataclasses
-from typing import Any
+"""`jaxmom.missing_mean` and `jaxmom.treatment_effect`: the checks, the fit and its description."""
 
 import numpy as np
+from jax.typing import DTypeLike
 
-from jaxmom.errors import EstimationError, InputError
-from jaxmom.highdim.covariance.full_sample import FullSampleDesign
-from jaxmom.highdim.effects.doubly_robust import fit_doubly_robust
-from jaxmom.highdim.effects.estimators import check_method, fit_moments, make_study, study_moments
+from jaxmom import core
+from jaxmom.errors import InputError
 from jaxmom.highdim.effects.fit import EffectFit, MeanFit
-from jaxmom.highdim.effects.outcomes import Study
+from jaxmom.highdim.moments.seam import Strategy
+from jaxmom.highdim.plan import Plan
 from jaxmom.host.data.inputs import Inputs, check_inputs
-from jaxmom.host.data.parts import row_label
+from jaxmom.host.data.parts import Data, row_label
 from jaxmom.host.data.responses import MIN_ROWS, resolve_link
-from jaxmom.host.diagnostics import Diagnostics, diagnose
-from jaxmom.host.effects_method import choose_method
-from jaxmom.host.estimators.fitting import (
-    Prepared,
-    check_variance,
-    computing,
-    prepare_inputs,
-    raise_failure,
-)
-from jaxmom.host.method import Method
-from jaxmom.host.results.joint_result import JointResult, labelled, single
+from jaxmom.host.estimators.fitting import Fitting, every_estimate, with_dominant
+from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
+from jaxmom.links import LinkLike, as_link, identity
 from jaxmom.numerics.arrays import to_numpy
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class MeanResult(JointResult, MeanFit):
-    """A `MeanFit` in NumPy, with a summary."""
-
-    title = "Mean of an outcome that is missing at random"
-    untested = ("mean", "naive")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class EffectResult(JointResult, EffectFit):
-    """An `EffectFit` in NumPy, with a summary."""
-
-    title = "Treatment effect"
-    untested = ("mean_treated", "mean_control")
-
-
 def missing_mean(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data = None,
     *,
-    observed: Any = None,
-    link: Any = "logit",
-    covariance: Any = None,
+    observed: Data = None,
+    link: str | LinkLike = "logit",
+    covariance: Strategy | None = None,
     method: str | None = None,
     heavy_tails: bool | None = None,
     variance: Bootstrap | None = None,
-    data: Any = None,
+    data: Data = None,
+    where: Data = None,
     missing: str = "raise",
-    dtype: Any = None,
-) -> MeanResult:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Estimates the mean of y over all rows, where X decides the chance that y is observed.
 
     Args:
@@ -74,6 +48,7 @@ def missing_mean(
             them.
         variance: a `Bootstrap`, in place of the closed form.
         data: a table in which to look up names.
+        where: a boolean for each row, or such a column's name. The fit is that of those rows.
         missing: "raise", or "drop" to remove rows with a missing covariate or indicator.
         dtype: float32 or float64. By default float64, unless X is float32.
 
@@ -81,25 +56,28 @@ def missing_mean(
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    inputs = _check(X, {"y": y}, observed, data, missing, dtype)
-    return _fit(inputs, link, covariance, method, heavy_tails, variance)
+    inputs = _check(X, {"y": y}, observed, data, where, missing, dtype)
+    return _fit(
+        inputs, Plan(resolve_link(link), covariance, method, heavy_tails, variance=variance)
+    )
 
 
 def treatment_effect(
-    X: Any,
-    treated: Any = None,
-    y: Any = None,
+    X: Data,
+    treated: Data = None,
+    y: Data = None,
     *,
-    observed: Any = None,
-    link: Any = "logit",
-    covariance: Any = None,
+    observed: Data = None,
+    link: str | LinkLike = "logit",
+    covariance: Strategy | None = None,
     method: str | None = None,
     heavy_tails: bool | None = None,
     variance: Bootstrap | None = None,
-    data: Any = None,
+    data: Data = None,
+    where: Data = None,
     missing: str = "raise",
-    dtype: Any = None,
-) -> EffectResult:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Estimates the effect of a binary treatment on y, where X holds every confounder.
 
     For an outcome of 0 and 1, it also gives the marginal risk ratio and odds ratio.
@@ -108,7 +86,7 @@ def treatment_effect(
         X: as in `missing_mean`. A formula is "y ~ covariates" if `treated` is given, and otherwise
             "treated + y ~ covariates".
         treated: 0 and 1, booleans or two labels; or their column's name.
-        y, observed, covariance, method, heavy_tails, variance, data, missing, dtype: as in
+        y, observed, covariance, method, heavy_tails, variance, data, where, missing, dtype: as in
             `missing_mean`. A row whose outcome is unobserved still counts towards the population.
         link: of the chance of treatment, and of the chance of being observed.
 
@@ -116,102 +94,101 @@ def treatment_effect(
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    inputs = _check(X, {"treated": treated, "y": y}, observed, data, missing, dtype)
-    return _fit(inputs, link, covariance, method, heavy_tails, variance)
+    inputs = _check(X, {"treated": treated, "y": y}, observed, data, where, missing, dtype)
+    return _fit(
+        inputs, Plan(resolve_link(link), covariance, method, heavy_tails, variance=variance)
+    )
 
 
-def _check(X: Any, given: dict, observed: Any, data: Any, missing: str, dtype: Any) -> Inputs:
+def _check(
+    X: Data,
+    given: dict[str, Data],
+    observed: Data,
+    data: Data,
+    where: Data,
+    missing: str,
+    dtype: DTypeLike | None,
+) -> Inputs:
     given = given if observed is None else given | {"observed": observed}
-    return check_inputs(X, given, data=data, missing=missing, dtype=dtype, unobserved=("y",))
+    return check_inputs(
+        X, given, data=data, where=where, missing=missing, dtype=dtype, unobserved=("y",)
+    )
 
 
-def _fit(
-    inputs: Inputs,
-    link: Any,
-    covariance: Any,
-    method: str | None,
-    heavy_tails: bool | None,
-    variance: Bootstrap | None,
-) -> Any:
-    check_variance(variance)
-    y, treated = _outcome(inputs), _indicator(inputs, "treated")
-    seen = ~np.isnan(y)
-    arms = _arms(inputs, y, treated)
-    binary = bool(np.isin(y[seen], (0, 1)).all())
-    with computing(inputs, covariance):
-        complete = True if treated is not None and seen.all() else None
-        study = make_study(y, complete, treated, resolve_link(link), binary)
-        prepared = prepare_inputs(inputs, covariance)
-        check_method(prepared.design, method or "moments", bool(heavy_tails))
-        dominant = {}
-        if method is None and not heavy_tails:
-            selected = seen if treated is None else treated
-            method, dominant = choose_method(
-                prepared, selected, min(map(len, arms.values())), binary
-            )
-        if method == "doubly_robust":
-            assert isinstance(prepared.design, FullSampleDesign)
-            diagnostics = diagnose(prepared, prepared.design.row_norms)
-            fit = to_numpy(fit_doubly_robust(prepared.design, study, variance))
-            used = Method.of("doubly_robust", prepared.strategy, variance=variance)
+def _fit(inputs: Inputs, asked: Plan) -> Result:
+    y, treated, link = _outcome(inputs), _indicator(inputs, "treated"), as_link(asked.link)
+    seen, fewest = ~np.isnan(y), _smaller_arm(inputs, y, treated)
+    binary, complete = bool(np.isin(y[seen], (0, 1)).all()), treated is not None and seen.all()
+    fitting = Fitting("effect", inputs, asked.given(binary=binary, complete=bool(complete)), fewest)
+    selected, shares = (seen if treated is None else treated).astype(inputs.dtype), {}
+    with fitting.computing():
+        is_open = asked.method is None and not asked.heavy_tails
+        if is_open and fitting.plan().method == "moments" and not selected.all():
+            selection = to_numpy(core.glm(fitting.prepared, selected, link=identity))
+            shares = fitting.dominant(selection, selected, identity)
+            fitting.check_rows(selection.row_norms)
+            fitting.learn(dominant=tuple(shares))
+        if treated is None:
+            attempt = fitting.run(core.missing_mean, y)
         else:
-            fit, diagnostics, corrected = _fit_moments(prepared, study, heavy_tails, variance)
-            used = Method.of("moments", prepared.strategy, corrected, variance=variance)
-    if fit.status == Status.OUT_OF_RANGE:
-        raise EstimationError(
-            f"The {study.link.name} link cannot give the shares of rows that are treated or "
-            "observed. Check that it is increasing, and runs from 0 to 1."
-        )
-    raise_failure(Status(int(fit.status)), prepared)
-    result = MeanResult if treated is None else EffectResult
-    facts, notes = _facts(inputs, study, arms), _notes(fit, seen)
-    if dominant:
-        diagnostics = dataclasses.replace(diagnostics, dominant=dominant)
-    if dominant and used.estimator == "moments":
+            attempt = fitting.run(core.treatment_effect, treated, y)
+    fitting.raise_failure(
+        Status(int(attempt.fit.status)),
+        f"The {link.name} link cannot give the shares of rows that are treated or observed. Check "
+        "that it is increasing, and runs from 0 to 1.",
+    )
+    notes = _notes(attempt.fit, seen)
+    if shares:
+        attempt = with_dominant(attempt, shares, inputs.names)
+    if shares and attempt.plan.method == "moments":
+        names = ", ".join(inputs.names[j] for j in shares)
         notes.append(
-            f"The moments assume a normal index, which {', '.join(dominant)} breaks, so the "
-            "estimate may be biased. Fit each level of such a column apart, or use fewer columns."
+            f"The moments assume a normal index, which {names} breaks, so the estimate may be "
+            "biased. Fit each level of such a column apart, or use fewer columns."
         )
-    return result.of(fit, prepared, used, diagnostics, facts, notes)
-
-
-def _fit_moments(
-    prepared: Prepared, study: Study, heavy_tails: bool | None, variance: Bootstrap | None
-) -> tuple[Any, Diagnostics, bool]:
-    moments, arms = study_moments(prepared.design, study, prepared.inputs.dtype, variance)
-    diagnostics = diagnose(prepared, moments.row_norms)
-    corrected = diagnostics.heavy_tails if heavy_tails is None else heavy_tails
-    return to_numpy(fit_moments(study, moments, arms, corrected)), diagnostics, corrected
+    head = {
+        "Outcome": f"{inputs.responses['y'].labelled[0]}, observed in {seen.sum()} of {len(y)} rows"
+    }
+    title, untested = "Mean of an outcome that is missing at random", ("mean", "naive")
+    if treated is not None:
+        name = inputs.responses["treated"].labelled[0]
+        head["Treatment"] = f"{name}, in {int(treated.sum())} of {len(y)} rows"
+        title, untested = "Treatment effect", ("mean_treated", "mean_control")
+    sections = every_estimate(attempt.fit, untested)
+    return fitting.result(
+        attempt, head | {"Link": link.name}, notes, title=title, sections=sections
+    )
 
 
 def _indicator(inputs: Inputs, role: str) -> np.ndarray | None:
     if role not in inputs.responses:
         return None
-    response = single(inputs, role)
+    response = inputs.responses[role].single(role)
     if (other := ~np.isin(response.values, (0, 1))).any():
         first = int(other.argmax())
         raise InputError(
             f"{role} must hold 0 and 1, booleans or two labels, but {response.names[0]!r} is "
-            f"{response.values[first]:g} in row {row_label(first, inputs.rows)}."
+            f"{response.values[first]:g} in row {row_label(first, inputs.sample.rows)}."
         )
     return response.values
 
 
 def _outcome(inputs: Inputs) -> np.ndarray:
     """y, with NaN wherever it is unobserved."""
-    y, observed = single(inputs, "y"), _indicator(inputs, "observed")
+    y, observed = inputs.responses["y"].single("y"), _indicator(inputs, "observed")
     if observed is None:
         return y.values
     if (absent := np.isnan(y.values) & (observed == 1)).any():
+        row = row_label(int(absent.argmax()), inputs.sample.rows)
         raise InputError(
-            f"The outcome {y.names[0]!r} is missing in row "
-            f"{row_label(int(absent.argmax()), inputs.rows)}, which observed= marks as observed."
+            f"The outcome {y.names[0]!r} is missing in row {row}, which observed= marks as "
+            "observed."
         )
     return np.where(observed == 1, y.values, np.nan)
 
 
-def _arms(inputs: Inputs, y: np.ndarray, treated: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Each arm's observed outcomes. Refuses an arm with too few."""
+def _smaller_arm(inputs: Inputs, y: np.ndarray, treated: np.ndarray | None) -> int:
+    """How many outcomes the smaller arm has observed. Refuses an arm with too few."""
     name, arms = inputs.responses["y"].names[0], {"sample": y}
     if treated is not None:
         arms = {"treated arm": y[treated == 1], "control arm": y[treated == 0]}
@@ -232,19 +209,10 @@ def _arms(inputs: Inputs, y: np.ndarray, treated: np.ndarray | None) -> dict[str
             f"The outcome {name!r} is constant ({np.nanmin(y):g} wherever it is observed). Check "
             "that it is the right column."
         )
-    return arms
+    return min(map(len, arms.values()))
 
 
-def _facts(inputs: Inputs, study: Study, arms: dict[str, np.ndarray]) -> dict[str, Any]:
-    n, observed = len(study.y), sum(map(len, arms.values()))
-    facts = {"Outcome": f"{labelled(inputs.responses['y'])}, observed in {observed} of {n} rows"}
-    if study.treated is not None:
-        count = int(study.treated.sum())
-        facts["Treatment"] = f"{labelled(inputs.responses['treated'])}, in {count} of {n} rows"
-    return facts | {"Link": study.link.name}
-
-
-def _notes(fit: Any, seen: np.ndarray) -> list[str]:
+def _notes(fit: MeanFit | EffectFit, seen: np.ndarray) -> list[str]:
     if isinstance(fit, MeanFit):
         selected = "are observed"
         notes = [

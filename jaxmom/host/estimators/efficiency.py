@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxmom.classical import efficiency as pure
 from jaxmom.classical.efficiency import Efficiency
-from jaxmom.classical.options import read_options
 from jaxmom.errors import InputError
 from jaxmom.host.data.functions import explained, pin, read_start
-from jaxmom.host.data.records import computing, read_rows
+from jaxmom.host.data.records import read_rows
+from jaxmom.host.data.sample import Selection
+from jaxmom.host.resources import computing
 from jaxmom.numerics.arrays import to_numpy
 
 _CALL = "log_density(params, row)"
@@ -47,7 +48,7 @@ def fisher_information(log_density: Callable[[Any, Any], Any], params: Any, data
         with explained(_CALL):
             jax.eval_shape(lambda point: log_density(point, row), params)
 
-    rows = read_rows(data, reader, read_options(), "raise", float)[0]
+    rows = read_rows(data, reader, Selection(), float)[0]
     with computing():
         pinned = pin(log_density, _CALL, params, jax.tree.map(lambda leaf: leaf[0], rows))[0]
         return to_numpy(pure.fisher_information(pinned, params, rows))

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxmom.classical import distributions
 from jaxmom.classical.families import check_shape, find_family, fit_exponential
@@ -14,9 +15,13 @@ from jaxmom.classical.fit import MomentFit
 from jaxmom.classical.options import read_options
 from jaxmom.errors import InputError
 from jaxmom.host.data.functions import pin, read_start
-from jaxmom.host.data.parts import row_label
-from jaxmom.host.data.records import computing, read_rows
-from jaxmom.host.results.classical_result import ClassicalFit, failure, finish, require_size
+from jaxmom.host.data.parts import Data, Part, RowLabels, row_label
+from jaxmom.host.data.records import read_rows
+from jaxmom.host.data.sample import Selection, draw_sample
+from jaxmom.host.estimators.classical import finish, require_size, selection_of, with_rows
+from jaxmom.host.estimators.failures import failure
+from jaxmom.host.resources import computing
+from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import to_numpy
@@ -40,14 +45,15 @@ def fit_family(
     x: Any,
     *,
     start: Any = None,
-    clusters: Any = None,
+    where: Data = None,
+    clusters: Data = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: Data = None,
     variance: str | Bootstrap = "robust",
     max_steps: int = 200,
     missing: str = "raise",
-    dtype: Any = None,
-) -> ClassicalFit:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Fits an exponential family by matching its sufficient statistic, which is maximum likelihood.
 
     Args:
@@ -56,7 +62,7 @@ def fit_family(
         x: n observations. For "categorical", labels of any kind.
         start: the first natural parameters. Only a family with an unusual domain needs them.
         variance: "robust", "model" (the inverse Fisher information), or a `Bootstrap`.
-        clusters, lags, weights, max_steps, missing, dtype: as in `gmm`.
+        where, clusters, lags, weights, max_steps, missing, dtype: as in `gmm`.
 
     Returns:
         A fit with the usual parameters in `params`, and the natural ones in `natural`.
@@ -67,14 +73,13 @@ def fit_family(
     """
     categories = None
     if family == "categorical":
-        x, categories = _code(x)
-    with computing():
-        options = read_options(
-            variance=variance, weights=weights, clusters=clusters, lags=lags, max_steps=max_steps
-        )
-        family = find_family(family, None if categories is None else len(categories))
-    rows, sample, options = read_rows(x, None, options, missing, dtype)
-    float_type = jax.tree.leaves(rows)[0].dtype
+        x, categories = _code(x, where)
+    options = read_options(
+        variance=variance, weights=weights, clusters=clusters, lags=lags, max_steps=max_steps
+    )
+    family = find_family(family, None if categories is None else len(categories))
+    rows, sample = read_rows(x, None, selection_of(options, where, missing), dtype)
+    float_type, options = jax.tree.leaves(rows)[0].dtype, with_rows(options, sample)
     single = family in distributions.SCALAR_FAMILIES and np.shape(rows)[1:] == (1,)
     rows = rows[:, 0] if single else rows
     with computing(float_type):
@@ -96,11 +101,10 @@ def fit_family(
         fit = to_numpy(fit_exponential(pinned, rows, start, options))
     if fit.status != Status.OK:
         raise _failure(fit, family, size)
-    result = finish(fit, f"Exponential family: {family.name}", sample, options)
-    return dataclasses.replace(result, categories=categories)
+    return finish(fit, f"Exponential family: {family.name}", sample, options, categories=categories)
 
 
-def _code(x: Any) -> tuple[Any, tuple[Hashable, ...]]:
+def _code(x: Any, where: Data) -> tuple[Any, tuple[Hashable, ...]]:
     """Labels as codes, with NaN where one is missing; and the labels that occur, in order."""
     import pandas as pd
 
@@ -111,14 +115,19 @@ def _code(x: Any) -> tuple[Any, tuple[Hashable, ...]]:
     column = (
         x if isinstance(x, pd.Series) else pd.Series(x if isinstance(x, list) else np.asarray(x))
     )
-    codes, levels = pd.factorize(column, sort=True)
+    # A label that only the other rows hold is no category.
+    chosen = draw_sample(
+        [Part("x", column.to_frame("x"), isinstance(x, pd.Series))], None, Selection(where=where)
+    ).parts[0]
+    levels = pd.factorize(chosen.values["x"], sort=True)[1]
+    codes = pd.Index(levels).get_indexer(pd.Index(column))
     coded = np.where(codes < 0, np.nan, codes)
     if isinstance(x, pd.Series):
         coded = pd.Series(coded, x.index, name=x.name)
     return coded, tuple(levels.tolist())
 
 
-def _check_support(family: Family, x: np.ndarray, rows: Any) -> None:
+def _check_support(family: Family, x: np.ndarray, rows: RowLabels) -> None:
     wanted, holds = _SUPPORTS[family]
     if not (valid := holds(x)).all():
         first = int(valid.argmin())

@@ -1,159 +1,234 @@
-"""What every host estimator does first: check the strategy against the data, and prepare X."""
+"""The way that every high-dimensional fit takes: prepare, describe, choose, and call the core."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
-from jaxmom.highdim.covariance.full_sample import FullSample
-from jaxmom.highdim.covariance.known import Known, KnownDesign
-from jaxmom.highdim.covariance.spectral import SpectralDesign
-from jaxmom.highdim.moments.rows import Fixed
-from jaxmom.highdim.moments.seam import Design, Strategy
-from jaxmom.highdim.preparation import default_strategy, prepare
-from jaxmom.host import stated_covariance
+from jaxmom.highdim.checks.dominance import dominant_columns
+from jaxmom.highdim.checks.separation import separates
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import make_rows
+from jaxmom.highdim.moments.seam import label_of
+from jaxmom.highdim.plan import Plan
+from jaxmom.highdim.preparation import Prepared
 from jaxmom.host.data.inputs import Inputs, locate_non_finite
-from jaxmom.host.memory import require_memory
-from jaxmom.host.threads import blas_threads
+from jaxmom.host.data.responses import MIN_ROWS
+from jaxmom.host.diagnostics import Diagnostics
+from jaxmom.host.names import listed
+from jaxmom.host.policy import DOMINANCE, Facts, choose_plan, diagnose
+from jaxmom.host.resources import capacity, computing, require_memory
+from jaxmom.host.results.method import Method
+from jaxmom.host.results.result import Result
+from jaxmom.host.results.tables import Section
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
-from jaxmom.numerics.blocks import Matrix, as_matrix
+from jaxmom.links import Link
+from jaxmom.numerics.arrays import to_numpy
+from jaxmom.numerics.blocks import as_matrix
 
 
-@dataclasses.dataclass(frozen=True)
-class Prepared:
-    """Checked inputs, with the work on X done.
+class Attempt(NamedTuple):
+    """A fit in NumPy, and how it was made."""
 
-    Attributes:
-        X: as the core reads it.
-        chosen: whether the strategy was left to the default.
-        shape_ratio: for a stated Σ, the result of `stated_covariance.check_shape`.
+    fit: Any
+    plan: Plan
+    prepared: Prepared
+    diagnostics: Diagnostics
+
+
+class Fitting:
+    """One fit in progress. It gathers the facts, and leaves every choice to `choose_plan`.
+
+    Use it inside its own `computing()`.
     """
 
-    inputs: Inputs
-    X: Matrix
-    strategy: Strategy
-    fixed: Fixed
-    design: Design
-    chosen: bool
-    shape_ratio: float | None = None
+    def __init__(self, estimand: Any, inputs: Inputs, asked: Plan, fewest: int = 0) -> None:
+        _check_types(asked)
+        (n, p), fixed = inputs.X.shape, len(inputs.adjust_names)
+        if n < fixed + MIN_ROWS:
+            raise InputError(f"{n} rows are too few: this fit needs at least {fixed + MIN_ROWS}.")
+        outcomes = max(len(response.names) for response in inputs.responses.values())
+        self.inputs, self.asked = inputs, asked
+        self.facts = Facts(
+            estimand, n, p, fixed, outcomes, capacity() / inputs.dtype.itemsize, fewest
+        )
+        strategy: Any = choose_plan(asked, self.facts).covariance
+        self._floats = strategy.memory(n, p)
+        require_memory(
+            (self._floats + outcomes * (12 * n + 8 * p)) * inputs.dtype.itemsize,
+            f"{label_of(strategy)} on {n:,} rows and {p:,} columns",
+            "Known(variances) holds neither a p x p nor an n x n matrix. Otherwise use fewer rows, "
+            "columns or outcomes, or dtype='float32'.",
+        )
+        self._prepared_for: Plan | None = None
+        self._last: Attempt | None = None
+
+    def computing(self) -> contextlib.AbstractContextManager[None]:
+        """The context for this fit's work."""
+        return computing(self.inputs.dtype, min(*self.inputs.X.shape, self._floats**0.5))
+
+    def learn(self, **facts: Any) -> None:
+        """Adds to what the next choice rests on."""
+        self.facts = dataclasses.replace(self.facts, **facts)
+
+    def plan(self) -> Plan:
+        """The plan for the present facts, with X prepared as it says."""
+        if self._prepared_for is None:
+            self._begin()
+        while True:
+            plan = choose_plan(self.asked, self.facts)
+            needs = Plan(covariance=plan.covariance, fixed_columns=plan.fixed_columns)
+            if needs == self._prepared_for:
+                return plan
+            self._prepare(needs)
+
+    def run(self, estimator: Callable[..., Any], *responses: np.ndarray | None) -> Attempt:
+        """Calls a core estimator, and again if what its fit shows of X changes the plan."""
+        plan = self.plan()
+        while self._last is None or self._last.plan != plan:
+            fit = to_numpy(estimator(self.prepared, *responses, plan=plan))
+            self.check_rows(fit.row_norms)
+            assert self.facts.diagnostics is not None
+            fit = dataclasses.replace(fit, row_norms=None)
+            self._last = Attempt(fit, plan, self.prepared, self.facts.diagnostics)
+            plan = self.plan()
+        return self._last
+
+    def dominant(self, fit: Any, y: np.ndarray, link: Link) -> dict[int, float]:
+        """The columns that break the normal index of a GLM's fit, with their shares of it."""
+        if fit.slopes is None:
+            return {}
+        X = self.inputs.X if isinstance(self.inputs.X, np.ndarray) else self.prepared.X
+        return dominant_columns(
+            X, y, link, fit.slopes, np.maximum(fit.moment, fit.moment_se), DOMINANCE
+        )
+
+    def check_rows(self, norms: RowNorms | None) -> None:
+        """Judges the design again with the lengths of all rows, unless it had those already."""
+        described = self._description.row_norms
+        if norms is not None and (described is None or len(described.squared) < self.facts.n):
+            self._diagnose(norms)
+
+    def _begin(self) -> None:
+        inputs, strategy = self.inputs, self.asked.covariance
+        self._X = as_matrix(inputs.X)
+        if (resolve := getattr(strategy, "resolve", None)) is not None:
+            readable = inputs.X if isinstance(inputs.X, np.ndarray) else self._X
+            rows = make_rows(self.facts.n, inputs.adjust, inputs.dtype)
+            self.asked = self.asked.given(covariance=resolve(readable, rows, inputs))
+
+    def _prepare(self, needs: Plan) -> None:
+        inputs = self.inputs
+        self.prepared = core.prepare(
+            self._X,
+            covariance=needs.covariance,
+            adjust=inputs.adjust,
+            fixed_columns=needs.fixed_columns,
+            dtype=inputs.dtype,
+        )
+        self._prepared_for, design = needs, self.prepared.design
+        self._rows, found = to_numpy((self.prepared.rows, design.describe()))
+        collinear = np.isnan(self._rows.transform[1 : 1 + self.facts.fixed, -1])
+        if collinear.any():
+            raise InputError(
+                f"The fixed covariate {inputs.adjust_names[collinear.argmax()]!r} is constant, or "
+                "collinear with the fixed covariates before it. Remove it: an intercept is "
+                "included."
+            )
+        if found.kept is not None:
+            if not found.kept.any():
+                locate_non_finite(inputs)
+                raise InputError(
+                    "Every column of X is constant, or collinear with the fixed covariates."
+                )
+            fixed = np.isin(np.arange(self.facts.p), needs.fixed_columns or ())
+            found = dataclasses.replace(found, kept=found.kept | fixed)
+        self._description = found
+        self._diagnose(found.row_norms)
+        assert self.facts.diagnostics is not None
+        rank = self.facts.rank or self.facts.diagnostics.rank
+        self.learn(rank=rank, regresses=design.least_squares() is not None)
+
+    def _diagnose(self, norms: RowNorms | None) -> None:
+        if norms is not None and not np.isfinite(norms.squared).all():
+            locate_non_finite(self.inputs)
+        self.learn(diagnostics=diagnose(self.inputs.names, self._rows, self._description, norms))
+
+    def raise_failure(self, status: Status, out_of_range: str) -> None:
+        """Raises the error that names the cause of a failed fit. Returns for any other status."""
+        if not status.failed:
+            return
+        locate_non_finite(self.inputs)
+        if status == Status.NOT_IDENTIFIED and self.facts.regresses:
+            raise InputError(
+                f"FullSample needs X to have rank at most n − 3, but X is {self.facts.n} x "
+                f"{self.facts.p}. Use Spectral(), or Known(sigma)."
+            )
+        if status == Status.SPECTRUM_TOO_WIDE:
+            raise InputError(status.message)
+        raise EstimationError(out_of_range if status == Status.OUT_OF_RANGE else status.message)
+
+    def result(
+        self, attempt: Attempt, head: Mapping[str, object], notes: list[str], **fields: Any
+    ) -> Result:
+        """Describes an attempt. `fields` are those of `Result` that only its estimator knows."""
+        inputs, found, prevalence = self.inputs, attempt.diagnostics, attempt.plan.prevalence
+        method, left_out = Method.of(attempt.plan, inputs.names), len(found.left_out)
+        shared = {
+            "Rows": inputs.sample.describe(),
+            "Covariates": f"{found.p:,}" + (f" ({left_out:,} left out)" if left_out else ""),
+            "Adjusted for": listed(inputs.adjust_names, 6),
+            "Prevalence": prevalence and f"{prevalence:g}",
+            "Method": str(method),
+            "Status": "outcomes" not in fields and Status(int(attempt.fit.status)).name,
+        }
+        return Result(
+            fit=attempt.fit,
+            head={**head, **{key: text for key, text in shared.items() if text}},
+            remarks=(*inputs.notes, *notes, *found.describe()),
+            method=method,
+            diagnostics=found,
+            rows=found.n,
+            dropped=inputs.sample.dropped,
+            plan=to_numpy(attempt.plan),
+            names=inputs.names,
+            adjust_names=inputs.adjust_names,
+            **fields,
+        )
 
 
-@contextlib.contextmanager
-def computing(inputs: Inputs, covariance: Any = None) -> Iterator[None]:
-    """Sets the inputs' precision, and turns the core's refusals into `InputError`."""
-    diagonal = isinstance(covariance, Known) and np.ndim(covariance.sigma) < 2
-    threads = blas_threads(0 if diagonal else min(inputs.X.shape))
-    with jax.enable_x64(inputs.dtype == np.float64), threads:
-        try:
-            yield
-        except ValueError as error:
-            if type(error) is not ValueError:
-                raise
-            raise InputError(str(error)) from error
+def with_dominant(attempt: Attempt, shares: Mapping[int, float], names: Sequence[str]) -> Attempt:
+    """The attempt, with diagnostics that name these dominant columns."""
+    dominant = {names[j]: share for j, share in shares.items()}
+    return attempt._replace(diagnostics=dataclasses.replace(attempt.diagnostics, dominant=dominant))
 
 
-def prepare_inputs(inputs: Inputs, covariance: Any) -> Prepared:
-    """Chooses a strategy if `covariance` is None, and prepares X. Call it inside `computing`."""
-    if covariance is not None and (
-        isinstance(covariance, type) or not hasattr(covariance, "prepare")
+def every_estimate(fit: Any, untested: tuple[str, ...] = ()) -> tuple[Section]:
+    """One table, with a row for each of a `JointFit`'s estimates."""
+    return (Section("", {name: name for name in fit.joint.values._fields}, untested),)
+
+
+def refuse_separation(inputs: Inputs, y: np.ndarray, link: Link, message: str) -> None:
+    """Refuses a fixed covariate that separates the observed y. `message` goes on from its name."""
+    seen = ~np.isnan(y.reshape(len(y), -1)).any(1)
+    for name, column in zip(
+        inputs.adjust_names, np.transpose(inputs.matrices.get("adjust", ())), strict=True
     ):
+        if not link.linear and separates(column[seen], y[seen], link):
+            raise InputError(f"The fixed covariate {name!r} separates the cases{message}")
+
+
+def _check_types(asked: Plan) -> None:
+    strategy, variance = asked.covariance, asked.variance
+    if strategy is not None and (isinstance(strategy, type) or not hasattr(strategy, "prepare")):
         raise InputError(
             "covariance= takes a strategy, such as Known(sigma), FullSample() or Spectral(); "
-            f"got {type(covariance).__name__}."
+            f"got {type(strategy).__name__}."
         )
-    strategy = covariance or default_strategy(inputs.X, inputs.adjust)
-    _require_room(inputs, strategy)
-    X = as_matrix(inputs.X)
-    if isinstance(strategy, Known):
-        return _prepare_known(inputs, X, strategy)
-    if hasattr(strategy, "rows") and hasattr(rows := strategy.rows, "columns"):  # pyright: ignore
-        strategy = dataclasses.replace(strategy, rows=inputs.encode(rows))  # pyright: ignore
-    if hasattr(strategy, "resolve"):
-        strategy = strategy.resolve(X, inputs.dtype)  # pyright: ignore
-    fixed, design = _prepare(inputs, X, strategy)
-    if covariance is None and _has_low_rank(design, inputs):
-        strategy = FullSample()
-        fixed, design = _prepare(inputs, X, strategy)
-    return Prepared(inputs, X, strategy, fixed, design, covariance is None)
-
-
-def _prepare(inputs: Inputs, X: Matrix, strategy: Strategy) -> tuple[Fixed, Design]:
-    n, c = X.shape[0], 1 + len(inputs.adjust_names)
-    if n < c + 3:
-        raise InputError(f"{n} rows are too few: this fit needs at least {c + 3}.")
-    fixed, design = prepare(X, strategy, inputs.adjust, inputs.dtype)
-    if c > 1 and (collinear := np.isnan(fixed.transform[1:, -1])).any():
-        raise InputError(
-            f"The fixed covariate {inputs.adjust_names[collinear.argmax()]!r} is constant, or "
-            "collinear with the fixed covariates before it. Remove it: an intercept is included."
-        )
-    return fixed, design
-
-
-def _prepare_known(inputs: Inputs, X: Matrix, known: Known) -> Prepared:
-    readable = inputs.X if isinstance(inputs.X, np.ndarray) else X
-    sample, rows = stated_covariance.sample_rows(readable, len(inputs.adjust_names))
-    if not np.isfinite(sample).all():
-        locate_non_finite(inputs)
-    constant = stated_covariance.constant_columns(X, sample)
-    known = stated_covariance.check_stated(known, inputs.names, constant)
-    fixed, design = _prepare(inputs, X, known)
-    assert isinstance(design, KnownDesign)
-    root = np.asarray(design.precision.root)
-    stated_covariance.check_definite(known, root)
-    ratio = stated_covariance.check_shape(sample, np.asarray(fixed.basis)[rows], root)
-    return Prepared(inputs, X, known, fixed, design, False, ratio)
-
-
-def _require_room(inputs: Inputs, strategy: Strategy) -> None:
-    n, p = inputs.X.shape
-    outcomes = max(len(response.names) for response in inputs.responses.values())
-    floats = strategy.memory(n, p) + outcomes * (12 * n + 8 * p)
-    require_memory(
-        floats * inputs.dtype.itemsize,
-        f"{type(strategy).__name__} on {n:,} rows and {p:,} columns",
-        "Known(variances) holds neither a p x p nor an n x n matrix. Otherwise use fewer rows, "
-        "columns or outcomes, or dtype='float32'.",
-    )
-
-
-def _has_low_rank(design: Design, inputs: Inputs) -> bool:
-    """Whether a wide X is so collinear that least squares still leaves residuals."""
-    if not isinstance(design, SpectralDesign):
-        return False
-    (n, p), free, rank = inputs.X.shape, len(design.eigenvalues), int(design.rank)
-    # With p ≥ n, a rank just short of n comes from a few repeated rows, not from the columns.
-    return rank <= free - 2 and (p < n or (rank <= 0.9 * free and p <= 3 * n))
-
-
-def check_variance(variance: Any) -> Bootstrap | None:
-    """Refuses anything but None or a `Bootstrap` with enough draws."""
     if variance is not None and not isinstance(variance, Bootstrap):
         raise InputError(f"variance= takes None or Bootstrap(draws, seed); got {variance!r}.")
-    if variance is not None and not (isinstance(variance.draws, int) and variance.draws >= 2):
-        raise InputError(
-            f"A bootstrap needs a whole number of draws, at least 2; got {variance.draws}."
-        )
-    return variance
-
-
-def raise_failure(status: Status, prepared: Prepared) -> None:
-    """Raises the error that names the cause of a failed fit. Returns for any other status."""
-    if not status.failed:
-        return
-    inputs = prepared.inputs
-    locate_non_finite(inputs)
-    if status == Status.NOT_IDENTIFIED and isinstance(prepared.strategy, FullSample):
-        n, p = inputs.X.shape
-        raise InputError(
-            f"FullSample needs X to have rank at most n − 3, but X is {n} x {p}. "
-            "Use Spectral(), or Known(sigma)."
-        )
-    if status == Status.SPECTRUM_TOO_WIDE:
-        raise InputError(status.message)
-    raise EstimationError(status.message)

@@ -1,64 +1,54 @@
-"""`jaxmom.glm`: checks the input, chooses a method, and fits."""
+"""`jaxmom.glm`: checks the input, fits, and describes the result."""
 
-import dataclasses
 import math
 import numbers
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
+from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
-from jaxmom.highdim.covariance.full_sample import FullSampleDesign
-from jaxmom.highdim.glm.estimator import (
-    Model,
-    check_options,
-    default_link,
-    fit_design,
-    fit_moments,
-    response_moments,
-    with_columns,
-)
-from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome
-from jaxmom.highdim.preparation import prepare
+from jaxmom.highdim.glm.estimator import link_of
+from jaxmom.highdim.moments.seam import Strategy
+from jaxmom.highdim.plan import Plan
 from jaxmom.host.data.inputs import Inputs, check_inputs
+from jaxmom.host.data.parts import Data
 from jaxmom.host.data.responses import check_response, resolve_link
-from jaxmom.host.diagnostics import Diagnostics, diagnose
-from jaxmom.host.dominance import dominant_columns, separates
-from jaxmom.host.estimators.fitting import (
-    Prepared,
-    check_variance,
-    computing,
-    prepare_inputs,
-    raise_failure,
-)
-from jaxmom.host.method import Method, choose_correction, prefers_score
-from jaxmom.host.results.result import GLMResult, make_result
-from jaxmom.host.stated_covariance import by_name
+from jaxmom.host.estimators.fitting import Attempt, Fitting, refuse_separation, with_dominant
+from jaxmom.host.policy import OVERSHOOT
+from jaxmom.host.results.prediction import Prediction
+from jaxmom.host.results.result import Result
+from jaxmom.host.results.tables import Section
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
-from jaxmom.links import Link, log
-from jaxmom.numerics.arrays import to_numpy
+from jaxmom.links import Link, LinkLike
+
+_OVERALL = ("signal", "signal_lower_bound", "heritability", "explained", "index_mean", "intercept")
+_UNSOLVED = "The score equations have no solution, as when the cases are separated."
 
 
 def glm(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data = None,
     *,
-    link: Any = None,
-    covariance: Any = None,
-    adjust: Any = None,
+    link: str | LinkLike | None = None,
+    covariance: Strategy | None = None,
+    adjust: Data = None,
     prevalence: float | None = None,
     index_mean: float | None = None,
-    covariate_mean: Any = None,
+    covariate_mean: Data = None,
     method: str | None = None,
     heavy_tails: bool | None = None,
     index_shape: bool | None = None,
-    fixed_columns: Any = None,
+    fixed_columns: Sequence[str | int] | None = None,
     variance: Bootstrap | None = None,
-    data: Any = None,
+    data: Data = None,
+    where: Data = None,
     missing: str = "raise",
-    dtype: Any = None,
-) -> GLMResult:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Fits E[y | X] = φ(b + αᵀX), with valid inference at any number of covariates.
 
     Args:
@@ -80,6 +70,7 @@ def glm(
             signal. By default, those that are not normal and carry much of the index.
         variance: a `Bootstrap`, in place of the closed form.
         data: a table in which to look up names.
+        where: a boolean for each row, or such a column's name. The fit is that of those rows.
         missing: "raise", or "drop" to remove rows with missing values.
         dtype: float32 or float64. By default float64, unless X is float32.
 
@@ -87,147 +78,123 @@ def glm(
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    link = default_link(None if link is None else resolve_link(link), prevalence)
-    inputs = check_inputs(X, {"y": y}, adjust=adjust, data=data, missing=missing, dtype=dtype)
+    link = link_of(Plan(None if link is None else resolve_link(link), prevalence=prevalence))
+    inputs = check_inputs(
+        X, {"y": y}, adjust=adjust, data=data, where=where, missing=missing, dtype=dtype
+    )
+    asked = Plan(
+        link=link,
+        covariance=covariance,
+        method=method,
+        heavy_tails=heavy_tails,
+        index_shape=index_shape,
+        fixed_columns=None if fixed_columns is None else _positions(fixed_columns, inputs.names),
+        index_mean=index_mean,
+        covariate_mean=None if covariate_mean is None else _covariate_mean(covariate_mean, inputs),
+        prevalence=prevalence,
+        variance=variance,
+    )
     _check_model(inputs, link, prevalence, index_mean)
-    check_variance(variance)
-    if covariate_mean is not None:
-        covariate_mean = _covariate_mean(covariate_mean, inputs)
-    columns = _positions(() if fixed_columns is None else fixed_columns, inputs.names)
-    wishes = _Wishes(heavy_tails, index_shape, fixed_columns is None, variance)
-    with computing(inputs, covariance):
-        prepared = prepare_inputs(inputs, covariance)
-        model = Model(link, prepared.fixed, columns, index_mean, covariate_mean, prevalence)
-        forced = (bool(heavy_tails), bool(index_shape))
-        check_options(prepared.design, model, "moments" if method is None else method, *forced)
-        plain = not (any(forced) or len(columns) or _states_means(model))
-        notes = []
-        if method == "score" or (method is None and plain and prefers_score(prepared, link)):
-            outcome = _fit_score(prepared, model, variance)
-            if (outcome.fit.status <= Status.SATURATED).all():
-                return make_result(outcome.fit, prepared, *outcome[1:], notes)
-            notes.append("The score equations have no solution, as when the cases are separated.")
-            if method == "score":
-                raise EstimationError(f'{notes[0]} Use method="moments".')
-        outcome = _fit_with_dominant_columns(prepared, model, wishes)
-        _raise_if_failed(outcome.fit, prepared, link)
-        notes += _doubts(outcome, inputs)
-        return make_result(outcome.fit, prepared, *outcome[1:], notes)
-
-
-class _Wishes(NamedTuple):
-    """The options that steer the moment method. None leaves a choice to the diagnostics."""
-
-    heavy_tails: bool | None
-    index_shape: bool | None
-    detect_columns: bool
-    variance: Bootstrap | None
-
-
-class _Outcome(NamedTuple):
-    fit: GLMFit
-    model: Model
-    method: Method
-    diagnostics: Diagnostics
-
-
-def _states_means(model: Model) -> bool:
-    return any(x is not None for x in (model.index_mean, model.covariate_mean, model.prevalence))
-
-
-def _fit_score(prepared: Prepared, model: Model, variance: Bootstrap | None) -> _Outcome:
-    design, y = prepared.design, prepared.inputs.responses["y"].values
-    assert isinstance(design, FullSampleDesign)
-    diagnostics = diagnose(prepared, design.row_norms)
-    fit = to_numpy(fit_design(design, model, y, "score", False, variance))
-    return _Outcome(
-        fit, model, Method.of("score", prepared.strategy, variance=variance), diagnostics
+    fitting, response = Fitting("glm", inputs, asked), inputs.responses["y"]
+    with fitting.computing():
+        attempt = _fit(fitting, response.values, link)
+    # Unless every outcome failed, each keeps its own status.
+    fitting.raise_failure(Status(int(attempt.fit.status.min())), _no_index(inputs, link))
+    return fitting.result(
+        attempt,
+        {"Link": link.name},
+        list(_notes(attempt, fitting, link)),
+        title="Generalised linear model",
+        sections=_sections(inputs, link),
+        outcomes=response.names,
+        shown_outcomes=tuple(response.labelled),
+        prediction=Prediction.of(inputs, attempt.prepared, attempt.plan),
     )
 
 
-def _fit_with_dominant_columns(prepared: Prepared, model: Model, wishes: _Wishes) -> _Outcome:
-    """Fits by moments, and again with any dominant columns treated as fixed."""
-    inputs = prepared.inputs
-    if len(model.returned):
-        prepared, model = _with_fixed_columns(prepared, model, model.returned)
-    outcome = _fit_moments(prepared, model, wishes)
-    if not wishes.detect_columns or outcome.fit.slopes is None or model.link.linear:
-        return outcome
-    shares = dominant_columns(prepared, outcome.fit, inputs.responses["y"].values, model.link)
-    dominant = {inputs.names[j]: share for j, share in shares.items()}
-    diagnostics = dataclasses.replace(outcome.diagnostics, dominant=dominant)
-    fixable = prepared.strategy.adjusts and not _states_means(model)
-    needed = (
-        0 < len(shares) < (diagnostics.rank or diagnostics.p) and not outcome.method.index_shape
-    )
-    if fixable and needed:
-        columns = np.array(sorted(shares), np.int32)
-        second = _fit_moments(*_with_fixed_columns(prepared, model, columns), wishes)
-        if (second.fit.status <= Status.SATURATED).all():
-            outcome = second
-    return outcome._replace(diagnostics=diagnostics)
+def _fit(fitting: Fitting, y: np.ndarray, link: Link) -> Attempt:
+    """Fits, and again if the score equations fail or some columns turn out to be dominant."""
+    attempt = fitting.run(core.glm, y)
+    if attempt.plan.method == "score":
+        if _solved(attempt):
+            return attempt
+        if fitting.asked.method == "score":
+            raise EstimationError(f'{_UNSOLVED} Use method="moments".')
+        fitting.learn(unsolved=True)
+        attempt = fitting.run(core.glm, y)
+    if fitting.asked.fixed_columns is not None or attempt.fit.slopes is None or link.linear:
+        return attempt
+    shares = fitting.dominant(attempt.fit, y, link)
+    if shares:
+        fitting.learn(dominant=tuple(sorted(shares)), pilot=attempt.plan)
+        if _solved(second := fitting.run(core.glm, y)):
+            attempt = second._replace(diagnostics=attempt.diagnostics)
+    return with_dominant(attempt, shares, fitting.inputs.names)
 
 
-def _with_fixed_columns(prepared: Prepared, model: Model, columns: Any) -> tuple[Prepared, Model]:
-    inputs = prepared.inputs
-    covariates = with_columns(inputs.adjust, prepared.X, columns, inputs.dtype)
-    fixed, design = prepare(prepared.X, prepared.strategy, covariates, inputs.dtype)
-    model = dataclasses.replace(model, fixed=fixed, returned=columns)
-    check_options(design, model, "moments", False)
-    return dataclasses.replace(prepared, fixed=fixed, design=design), model
+def _solved(attempt: Attempt) -> bool:
+    return bool((attempt.fit.status <= Status.SATURATED).all())
 
 
-def _fit_moments(prepared: Prepared, model: Model, wishes: _Wishes) -> _Outcome:
-    design, inputs = prepared.design, prepared.inputs
-    chosen: list[tuple[Method, Diagnostics]] = []
-
-    def fit(y: Any) -> GLMFit:
-        moments = response_moments(design, model, y, wishes.variance)
-        # The row norms depend on X alone, so they are plain arrays even under vmap.
-        diagnostics = diagnose(prepared, moments.row_norms)
-        tails, shape = choose_correction(prepared, model, diagnostics, *wishes[:2])
-        names = tuple(inputs.names[j] for j in model.returned)
-        method = Method.of("moments", prepared.strategy, tails, names, wishes.variance, shape)
-        chosen.append((method, diagnostics))
-        return fit_moments(model, moments, tails, (design, y) if shape else None)
-
-    return _Outcome(
-        to_numpy(for_each_outcome(fit, inputs.responses["y"].values)), model, *chosen[0]
+def _sections(inputs: Inputs, link: Link) -> tuple[Section, ...]:
+    taken = {*inputs.names, *inputs.adjust_names}
+    labels = {f"({name})" if name in taken else name: name for name in _OVERALL}
+    return (
+        Section("Overall", labels, ("(index_mean)" if "index_mean" in taken else "index_mean",)),
+        Section("Fixed covariates", {"": "adjusted"}, ratio=link.ratio),
+        Section("Coefficients", {"": "coef"}, many=True, ratio=link.ratio),
     )
 
 
-def _doubts(outcome: _Outcome, inputs: Inputs) -> list[str]:
-    """Signs, which only the fit can show, that the method's assumptions fail."""
-    fit, notes = outcome.fit, []
+def _notes(attempt: Attempt, fitting: Fitting, link: Link) -> Iterator[str]:
+    fit, inputs, by_moments = attempt.fit, fitting.inputs, attempt.plan.method == "moments"
+    if fitting.facts.unsolved:
+        yield _UNSOLVED
     if fit.signal_lower_bound is not None:
         spread = inputs.responses["y"].values.var(0, ddof=1)
-        if (fit.moment - 2 * fit.moment_se > spread).any():
-            notes.append(
+        if (fit.moment - OVERSHOOT * fit.moment_se > spread).any():
+            yield (
                 "The estimate explains more variance than the response has, so the coefficients do "
                 "favour the top principal components. Use signal_lower_bound, or put those "
                 "components in adjust=."
             )
-    if outcome.model.link.fn is log.fn and not outcome.diagnostics.looks_normal:
-        notes.append("The rows are not normal, and under the log link that can bias the signal.")
-    return notes
+    if by_moments and link.positive and not attempt.diagnostics.looks_normal:
+        yield f"The rows are not normal, and under the {link.name} link that can bias the signal."
+    given = ", given the fixed covariates" if inputs.adjust_names else ""
+    shares = (
+        "heritability and explained are both the share of the response's variance that X explains"
+        if link.latent_variance is None
+        else "heritability is its share of the link's latent scale, and explained is the share of "
+        "the response's own variance"
+    )
+    yield f"The signal is the variance of the index{given}; {shares}."
+    if fit.signal_lower_bound is not None:
+        yield (
+            "The signal assumes that the coefficients favour none of the covariates' principal "
+            "components. signal_lower_bound does not need that."
+        )
+    if fit.coef is None:
+        yield (
+            "Single coefficients are not identified by this method. For them, state Σ with "
+            "covariance=Known(sigma), or use fewer columns than rows."
+        )
+    if not by_moments:
+        yield "The score equations suit any X, and do not need a normal index."
 
 
-def _raise_if_failed(fit: GLMFit, prepared: Prepared, link: Link) -> None:
-    """Raises unless some outcome has an answer. The others then keep their own status."""
-    status = Status(int(fit.status.min()))
-    if status == Status.OUT_OF_RANGE:
-        names = prepared.inputs.adjust_names
-        raise EstimationError(
+def _no_index(inputs: Inputs, link: Link) -> str:
+    if names := inputs.adjust_names:
+        return (
             f"Together, the fixed covariates ({', '.join(names)}) separate the cases, so their "
             "coefficients are infinite. Remove one, or merge its rare categories."
-            if names
-            else f"No index gives the response's mean under the {link.name} link. Check that the "
-            "link is increasing, and that the response lies in its range."
         )
-    raise_failure(status, prepared)
+    return (
+        f"No index gives the response's mean under the {link.name} link. Check that the link is "
+        "increasing, and that the response lies in its range."
+    )
 
 
-def _check_model(inputs: Inputs, link: Link, prevalence: Any, index_mean: Any) -> None:
+def _check_model(inputs: Inputs, link: Link, prevalence: object, index_mean: object) -> None:
     response = inputs.responses["y"]
     check_response(response, link)
     if index_mean is not None and not (
@@ -241,26 +208,21 @@ def _check_model(inputs: Inputs, link: Link, prevalence: Any, index_mean: Any) -
             raise InputError(
                 "prevalence needs a binary response, with cases as 1 and controls as 0."
             )
-    for j, name in enumerate(inputs.adjust_names):
-        assert inputs.adjust is not None
-        if not link.linear and separates(inputs.adjust[:, j], response.values, link):
-            raise InputError(
-                f"The fixed covariate {name!r} separates the cases, so its coefficient is "
-                "infinite. Remove it, or the rows that it decides."
-            )
+    advice = ", so its coefficient is infinite. Remove it, or the rows that it decides."
+    refuse_separation(inputs, response.values, link, advice)
 
 
-def _covariate_mean(stated: Any, inputs: Inputs) -> np.ndarray:
-    mean, p = by_name(stated, inputs.names, "covariate_mean"), len(inputs.names)
+def _covariate_mean(stated: Data, inputs: Inputs) -> np.ndarray:
+    mean, p = inputs.align(stated, "covariate_mean"), len(inputs.names)
     if mean.shape not in ((), (p,)):
         raise InputError(f"covariate_mean has shape {mean.shape}, but X has {p} columns.")
-    return np.broadcast_to(mean, p)
+    return np.full(p, mean)
 
 
-def _positions(columns: Any, names: tuple[str, ...]) -> np.ndarray:
+def _positions(columns: Any, names: tuple[str, ...]) -> tuple[int, ...]:
     positions = set()
     for column in [columns] if isinstance(columns, str | int) else columns:
         if column not in (names if isinstance(column, str) else range(len(names))):
             raise InputError(f"fixed_columns lists {column!r}, which is not a column of X.")
         positions.add(names.index(column) if isinstance(column, str) else int(column))
-    return np.array(sorted(positions), np.int32)
+    return tuple(sorted(positions))

@@ -5,15 +5,28 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxmom.classical.fit import Diagnostics, MomentFit
+from jaxmom.classical.fit import MomentFit, SolverState
 from jaxmom.classical.gmm import fit_gmm, is_score
 from jaxmom.classical.matching import fit_matching
 from jaxmom.classical.options import as_arrays, check_names, flat_bounds, read_options
 from jaxmom.errors import InputError
-from jaxmom.host.data.functions import explained, labels, pin, read_start
-from jaxmom.host.data.records import Sample, checked_weight, computing, read_rows
-from jaxmom.host.results.classical_result import ClassicalFit, failure, finish, require_size
+from jaxmom.host.data.functions import explained, pin, read_start
+from jaxmom.host.data.parts import Data
+from jaxmom.host.data.records import read_rows
+from jaxmom.host.data.sample import Sample
+from jaxmom.host.estimators.classical import (
+    checked_weight,
+    finish,
+    require_size,
+    selection_of,
+    with_rows,
+)
+from jaxmom.host.estimators.failures import failure
+from jaxmom.host.resources import computing
+from jaxmom.host.results.result import Result
+from jaxmom.host.results.tables import parameter_labels
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import to_numpy
@@ -27,20 +40,21 @@ def gmm(
     data: Any,
     start: Any,
     *,
-    weighting: Any = "iterated",
-    first_weight: Any = None,
+    weighting: str | ArrayLike = "iterated",
+    first_weight: ArrayLike | None = None,
     center: bool = False,
-    clusters: Any = None,
+    where: Data = None,
+    clusters: Data = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: Data = None,
     variance: str | Bootstrap = "robust",
     names: Sequence[Hashable] | None = None,
     lower: Any = None,
     upper: Any = None,
     max_steps: int = 200,
     missing: str = "raise",
-    dtype: Any = None,
-) -> ClassicalFit:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Estimates the θ for which E moments(θ, row) = 0.
 
     Args:
@@ -50,6 +64,7 @@ def gmm(
         weighting: "iterated", "two-step", "cue" (continuously updated), or a fixed matrix.
         first_weight: the weight of the first step. For "two-step" it defaults to the identity.
         center: whether the moments' covariance is taken about their mean, and not about 0.
+        where: a boolean for each row, or such a column's name. The fit is that of those rows.
         clusters: a label for each row, or a column's name.
         lags: for rows in time order, the lags of a Newey–West covariance.
         weights: a sampling weight for each row, or a column's name. Their scale does not matter.
@@ -67,25 +82,24 @@ def gmm(
         InputError: naming what cannot be used.
         EstimationError: if there is no estimate. Its `status` says why.
     """
-    with computing():
-        options = read_options(
-            weighting=weighting,
-            first_weight=first_weight,
-            variance=variance,
-            weights=weights,
-            clusters=clusters,
-            lags=lags,
-            center=center,
-            max_steps=max_steps,
-        )
-        options, (start, names) = checked_weight(options), read_start(start, names, np.dtype(float))
+    options = read_options(
+        weighting=weighting,
+        first_weight=first_weight,
+        variance=variance,
+        weights=weights,
+        clusters=clusters,
+        lags=lags,
+        center=center,
+        max_steps=max_steps,
+    )
+    options, (start, names) = checked_weight(options), read_start(start, names, np.dtype(float))
 
     def reader(row: Any) -> None:
         with explained(_GMM):
             jax.eval_shape(lambda theta: moments(theta, row), start)
 
-    rows, sample, options = read_rows(data, reader, options, missing, dtype)
-    row = jax.tree.map(lambda leaf: leaf[0], rows)
+    rows, sample = read_rows(data, reader, selection_of(options, where, missing), dtype)
+    row, options = jax.tree.map(lambda leaf: leaf[0], rows), with_rows(options, sample)
     with computing(jax.tree.leaves(rows)[0].dtype):
         start = read_start(start, names, jax.tree.leaves(rows)[0].dtype)[0]
         pinned, shapes = pin(moments, _GMM, start, row)
@@ -111,17 +125,18 @@ def match_moments(
     x: Any,
     start: Any,
     *,
-    clusters: Any = None,
+    where: Data = None,
+    clusters: Data = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: Data = None,
     variance: str | Bootstrap = "robust",
     names: Sequence[Hashable] | None = None,
     lower: Any = None,
     upper: Any = None,
     max_steps: int = 200,
     missing: str = "raise",
-    dtype: Any = None,
-) -> ClassicalFit:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Finds the θ at which the model's mean of a statistic equals the sample's: e⁻¹(P_n f).
 
     Args:
@@ -130,26 +145,26 @@ def match_moments(
         x: an array, a table, or a pytree of arrays.
         start: a list, an array, a Series, or any pytree of numbers. θ has its structure.
         variance: "robust" or a `Bootstrap`.
-        clusters, lags, weights, names, lower, upper, max_steps, missing, dtype: as in `gmm`.
+        where, clusters, lags, weights, names, lower, upper, max_steps, missing, dtype: as in `gmm`.
 
     Raises:
         InputError: naming what cannot be used.
         EstimationError: if there is no estimate. Its `status` says why.
     """
-    with computing():
-        options = read_options(
-            variance=variance,
-            weights=weights,
-            clusters=clusters,
-            lags=lags,
-            max_steps=max_steps,
-        )
+    options = read_options(
+        variance=variance,
+        weights=weights,
+        clusters=clusters,
+        lags=lags,
+        max_steps=max_steps,
+    )
 
     def reader(row: Any) -> None:
         with explained(_STATISTIC):
             statistic(row)
 
-    rows, sample, options = read_rows(x, reader, options, missing, dtype)
+    rows, sample = read_rows(x, reader, selection_of(options, where, missing), dtype)
+    options = with_rows(options, sample)
     with computing(jax.tree.leaves(rows)[0].dtype):
         start, names = read_start(start, names, jax.tree.leaves(rows)[0].dtype)
         f, shapes = pin(statistic, _STATISTIC, jax.tree.map(lambda leaf: leaf[0], rows))
@@ -179,7 +194,7 @@ def _solve(
 ) -> tuple[MomentFit, list[str]]:
     """Runs a fit, from other starts if need be. Returns it with any notes, or raises its error."""
     check_names(names, start)
-    parameters = labels(start, "theta", names)
+    parameters = parameter_labels(start, "theta", names)
     lower, upper = (
         _read_bound(lower, -np.inf, start, names),
         _read_bound(upper, np.inf, start, names),
@@ -192,7 +207,7 @@ def _solve(
             f"The start of {parameters[outside[0]]!r} must lie strictly between its bounds."
         )
     count = sum(leaf.size for leaf in jax.tree.leaves(shapes))
-    moments = labels(shapes, "") if isinstance(shapes, dict) else range(count)
+    moments = parameter_labels(shapes, "") if isinstance(shapes, dict) else range(count)
     if all(leaf.ndim < 2 for leaf in jax.tree.leaves(shapes)) and len(moments) >= len(parameters):
         require_size(sample, len(moments), len(parameters))
 
@@ -213,7 +228,7 @@ def _solve(
     raise failure(fit, parameters, moments)
 
 
-def _refuse_undefined(state: Diagnostics, call: str, moments: Sequence[Hashable]) -> None:
+def _refuse_undefined(state: SolverState, call: str, moments: Sequence[Hashable]) -> None:
     parts = {
         "": state.moments,
         "the slope of ": state.jacobian,

@@ -2,25 +2,29 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxmom.classical.fit import MomentFit
 from jaxmom.classical.linear import fit_regression, independent_covariates, regression_options
 from jaxmom.errors import InputError
-from jaxmom.host.data.encoders import encode_part
-from jaxmom.host.data.gather import gather
-from jaxmom.host.data.parts import Part, as_part, is_file, require_finite, to_host
-from jaxmom.host.data.records import Sample, computing, draw_sample, float_type_of, read_path
-from jaxmom.host.data.responses import as_response, check_response, resolve_link
-from jaxmom.host.results.classical_result import ClassicalFit, failure, finish, require_size
+from jaxmom.host.data.gather import gather, read_path
+from jaxmom.host.data.inputs import Inputs, encode_inputs, locate_non_finite
+from jaxmom.host.data.parts import Data, Part, as_part, is_file, to_host
+from jaxmom.host.data.responses import check_response, resolve_link
+from jaxmom.host.data.sample import Sample
+from jaxmom.host.estimators.classical import finish, require_size, selection_of, with_rows
+from jaxmom.host.estimators.failures import failure
+from jaxmom.host.resources import computing
+from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.status import Status
-from jaxmom.links import Link
+from jaxmom.links import LinkLike
 from jaxmom.numerics.arrays import to_numpy
 
 # Text in backticks is a column's name, and is matched only so that it is passed over.
@@ -36,7 +40,7 @@ class _Block:
     values: np.ndarray
     names: tuple[str, ...]
 
-    def only(self, kept: Any) -> "_Block":
+    def only(self, kept: Sequence[bool] | np.ndarray) -> "_Block":
         if all(kept):
             return self
         names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
@@ -47,24 +51,25 @@ class _Block:
 
 
 def regress(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data = None,
     *,
-    data: Any = None,
-    endogenous: Any = None,
-    instruments: Any = None,
-    link: str | Link | Callable[..., Any] = "identity",
+    data: Data = None,
+    endogenous: Data = None,
+    instruments: Data = None,
+    link: str | LinkLike = "identity",
     intercept: bool = True,
     weighting: str = "2sls",
     center: bool = False,
-    clusters: Any = None,
+    where: Data = None,
+    clusters: Data = None,
     lags: int | None = None,
-    weights: Any = None,
+    weights: Data = None,
     variance: str | Bootstrap = "robust",
     max_steps: int = 200,
     missing: str = "raise",
-    dtype: Any = None,
-) -> ClassicalFit:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Least squares, instrumental variables, or a GLM's score equations, for few covariates.
 
     Args:
@@ -80,34 +85,32 @@ def regress(
         weighting: "2sls", or "two-step", "iterated" or "cue", which start from it.
         variance: "robust"; a `Bootstrap`; or "model", for a binomial, Poisson or constant variance
             according to the link.
-        center, clusters, lags, weights, max_steps, dtype: as in `gmm`.
+        center, where, clusters, lags, weights, max_steps, dtype: as in `gmm`.
         missing: "raise", or "drop" to remove the rows that hold NaN or infinity.
 
     Returns:
         A fit whose `params` are the intercept, then the exogenous and the endogenous covariates. A
         column that repeats earlier ones is left out and named, and its estimate is NaN.
     """
-    with computing():
-        options = regression_options(
-            weighting,
-            variance=variance,
-            weights=weights,
-            clusters=clusters,
-            lags=lags,
-            center=center,
-            max_steps=max_steps,
-        )
-    if missing not in ("raise", "drop"):
-        raise InputError(f"missing must be 'raise' or 'drop', not {missing!r}.")
+    options = regression_options(
+        weighting,
+        variance=variance,
+        weights=weights,
+        clusters=clusters,
+        lags=lags,
+        center=center,
+        max_steps=max_steps,
+    )
     link, data = resolve_link(link), read_path(data)
-    parts = _gather(X, y, endogenous, instruments, data)
-    sample, options = draw_sample(parts, X if data is None else data, options, missing)
-    float_type = float_type_of(parts[1:] or parts, dtype)
-    response = as_response(sample.parts[0], sample.rows, float_type, unobserved=False)
+    parts, where = _gather(X, y, endogenous, instruments, where, data)
+    selection = selection_of(options, where, missing)
+    inputs = encode_inputs(parts, X if data is None else data, selection, dtype)
+    sample, float_type, response = inputs.sample, inputs.dtype, inputs.responses["y"]
+    options = with_rows(options, sample)
     if response.values.ndim != 1:
         raise InputError(f"regress takes one response, but got {len(response.names)}.")
     check_response(response, link, min_rows=2)
-    blocks = _encode(sample, float_type, intercept)
+    blocks = _blocks(inputs, intercept)
     if any(response.names[0] in block.names for block in blocks):
         raise InputError(f"The response {response.names[0]!r} cannot also be on the right side.")
     names = ("Intercept",) * bool(intercept) + blocks[0].names + blocks[1].names
@@ -127,8 +130,7 @@ def regress(
 
     used, fit = blocks, run(blocks)
     if fit.status != Status.OK:
-        for block in blocks:
-            require_finite(block.values, block.names, sample.rows, "The covariate")
+        locate_non_finite(inputs)
         with computing(float_type):
             used = _independent(blocks, sample, intercept)
         if any(kept is not block for kept, block in zip(used, blocks, strict=True)):
@@ -149,8 +151,7 @@ def regress(
             "The instruments are weak, so the estimates are biased and the intervals too short."
         )
     facts = {
-        "response": response.names[0]
-        + (f" (1 is {response.positive[0]})" if response.positive[0] else ""),
+        "response": response.labelled[0],
         "link": link.name,
         "endogenous": ", ".join(used[1].names) or None,
         "instruments": ", ".join(used[2].names) or None,
@@ -175,8 +176,10 @@ _ADVICE = {
 }
 
 
-def _gather(X: Any, y: Any, endogenous: Any, instruments: Any, data: Any) -> list[Part]:
-    """The response's part, and then one for each role that was given."""
+def _gather(
+    X: Any, y: Data, endogenous: Data, instruments: Data, where: Any, data: Any
+) -> tuple[list[Part], Any]:
+    """The response's part, then one for each role that has columns; and `where`."""
     stages = [match for match in _STAGE.finditer(X) if match[1]] if isinstance(X, str) else []
     if stages:
         if len(stages) > 1 or endogenous is not None or instruments is not None:
@@ -193,34 +196,36 @@ def _gather(X: Any, y: Any, endogenous: Any, instruments: Any, data: Any) -> lis
         named = any(isinstance(item, str) for item in (value, *responses.values())) or listed
         if isinstance(value, str) and not responses and data is not None and value in data:
             value = [value]
-        covariates, outcomes, _ = gather(value, responses, None, data if named else None)
+        covariates, *outcomes = gather(value, responses, data if named else None)
         if is_file(covariates.values):
             raise InputError(f"regress needs {role} in memory. For many covariates, use glm.")
         return [*outcomes, dataclasses.replace(covariates, role=role)]
 
-    if X is not None:
+    if X is not None and isinstance(where, str):
+        response, where, covariates = read("X", X, {"y": y, "where": where})
+        parts = [response, covariates]
+    elif X is not None:
         parts = read("X", X, {"y": y})
     else:
         parts = read("y", [y], {}) if isinstance(y, str) else [as_part("y", y)]
     if endogenous is not None:
         parts += read("endogenous", endogenous, {}) + read("instruments", instruments, {})
-    return parts
+    columns = [part for part in parts[1:] if part.terms is None or len(part.terms) > 1]
+    return [parts[0], *columns], where
 
 
-def _encode(sample: Sample, dtype: np.dtype, intercept: bool) -> list[_Block]:
+def _blocks(inputs: Inputs, intercept: bool) -> list[_Block]:
     """The exogenous covariates, the endogenous ones and the instruments."""
-    blocks: dict[str, _Block] = dict.fromkeys(
-        ("X", "endogenous", "instruments"), _Block(np.empty((sample.size, 0), dtype), ())
-    )
-    for part in sample.parts[1:]:
-        if part.terms is None or len(part.terms) > 1:
-            values, encoder = encode_part(part, sample.rows)
-            if not intercept and any("[T." in name for name in encoder.names):
-                raise InputError(
-                    "Categories are coded against an intercept, so the model needs one."
-                )
-            blocks[part.role] = _Block(np.asarray(to_host(values), dtype), encoder.names)
-    exogenous, endogenous, instruments = blocks.values()
+
+    def block(role: str) -> _Block:
+        if role not in inputs.matrices:
+            return _Block(np.empty((inputs.sample.size, 0), inputs.dtype), ())
+        names = inputs.encoders[role].names
+        if not intercept and any("[T." in name for name in names):
+            raise InputError("Categories are coded against an intercept, so the model needs one.")
+        return _Block(np.asarray(to_host(inputs.matrices[role]), inputs.dtype), names)
+
+    exogenous, endogenous, instruments = map(block, ("X", "endogenous", "instruments"))
     if both := set(endogenous.names) & set(instruments.names):
         raise InputError(f"{both.pop()!r} is endogenous, so it cannot be an instrument.")
     exogenous = exogenous.without(endogenous)
@@ -249,7 +254,7 @@ def _independent(blocks: list[_Block], sample: Sample, intercept: bool) -> list[
 def _spread(fit: MomentFit, names: tuple[str, ...], kept: np.ndarray) -> MomentFit:
     """The fit over all of `names`, with NaN for those that were left out."""
 
-    def pad(values: np.ndarray) -> np.ndarray:
+    def pad(values: Any) -> Any:
         padded = np.full((*values.shape[:-1], len(kept)), np.nan, values.dtype)
         padded[..., kept] = values
         return padded

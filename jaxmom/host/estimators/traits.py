@@ -1,56 +1,43 @@
-"""`jaxmom.signal_covariance`: the checks, the links and the fit."""
+"""`jaxmom.signal_covariance`: the checks, the links, the fit and its description."""
 
-import dataclasses
-from statistics import NormalDist
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
-from jaxmom.errors import EstimationError, InputError
-from jaxmom.highdim.traits.estimator import CovarianceFit, fit_moments, link_pair, trait_moments
+from jaxmom import core
+from jaxmom.highdim.checks.missingness import predictability
+from jaxmom.highdim.moments.seam import Strategy
+from jaxmom.highdim.plan import Plan
+from jaxmom.highdim.traits.estimator import CovarianceFit, link_pair
 from jaxmom.host.data.inputs import Inputs, check_inputs
+from jaxmom.host.data.parts import Data
 from jaxmom.host.data.responses import MIN_ROWS, Response, check_response, resolve_link
-from jaxmom.host.diagnostics import diagnose
-from jaxmom.host.dominance import separates
-from jaxmom.host.estimators.fitting import (
-    Prepared,
-    check_variance,
-    computing,
-    prepare_inputs,
-    raise_failure,
-)
-from jaxmom.host.method import Method
-from jaxmom.host.results.joint_result import JointResult, labelled, single
+from jaxmom.host.estimators.fitting import Fitting, every_estimate, refuse_separation
+from jaxmom.host.policy import PREDICTABLE
+from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
-from jaxmom.links import Link, identity, logit
-from jaxmom.numerics.arrays import to_numpy
-
-# The chance of noting that X predicts which rows are observed, when it does not.
-_FALSE_ALARMS = 0.001
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class CovarianceResult(JointResult, CovarianceFit):
-    """A `CovarianceFit` in NumPy, with a summary."""
-
-    title = "Covariance of two traits' signals"
+from jaxmom.links import Link, LinkLike, identity, logit
 
 
 def signal_covariance(
-    X: Any,
-    y1: Any = None,
-    y2: Any = None,
+    X: Data,
+    y1: Data = None,
+    y2: Data = None,
     *,
-    link: Any = None,
-    covariance: Any = None,
-    adjust: Any = None,
+    link: str | LinkLike | Sequence[str | LinkLike | None] | None = None,
+    covariance: Strategy | None = None,
+    adjust: Data = None,
     heavy_tails: bool | None = None,
     variance: Bootstrap | None = None,
-    data: Any = None,
+    data: Data = None,
+    where: Data = None,
     missing: str = "raise",
-    dtype: Any = None,
-) -> CovarianceResult:
+    dtype: DTypeLike | None = None,
+) -> Result:
     """Estimates the correlation of two traits' indices in X: for genotypes, the genetic one.
 
     Args:
@@ -63,6 +50,7 @@ def signal_covariance(
         heavy_tails: whether to correct for heavy-tailed rows. By default, if X has them.
         variance: a `Bootstrap`, in place of the closed form.
         data: a table in which to look up names.
+        where: a boolean for each row, or such a column's name. The fit is that of those rows.
         missing: "raise", or "drop" to remove rows with a missing covariate.
         dtype: float32 or float64. By default float64, unless X is float32.
 
@@ -72,54 +60,52 @@ def signal_covariance(
     """
     given = {"y1": y1, "y2": y2}
     inputs = check_inputs(
-        X, given, adjust=adjust, data=data, missing=missing, dtype=dtype, unobserved=given
+        X,
+        given,
+        adjust=adjust,
+        data=data,
+        where=where,
+        missing=missing,
+        dtype=dtype,
+        unobserved=given,
     )
-    check_variance(variance)
-    responses = [single(inputs, role) for role in given]
-    with computing(inputs, covariance):
-        pairs = zip(responses, link_pair(link), strict=True)
-        links = [_checked_link(inputs, *pair) for pair in pairs]
-        prepared = prepare_inputs(inputs, covariance)
-        ys = [response.values for response in responses]
-        moments, traits = trait_moments(prepared.design, prepared.fixed.basis, links, ys, variance)
-        diagnostics = diagnose(prepared, moments.row_norms)
-        wanted = diagnostics.heavy_tails if heavy_tails is None else heavy_tails
-        corrected = wanted and not all(one.linear for one in links)
-        fit = to_numpy(fit_moments(moments, traits, corrected))
-        if fit.status == Status.OUT_OF_RANGE:
-            raise EstimationError(
-                "No index gives a trait's mean. Check that each link is increasing, and that the "
-                "fixed covariates together do not separate a trait's cases."
-            )
-        raise_failure(Status(int(fit.status)), prepared)
-        notes = _notes(fit, responses) + _selection_notes(prepared, responses)
-    used = Method.of("moments", prepared.strategy, corrected, variance=variance)
-    return CovarianceResult.of(fit, prepared, used, diagnostics, _facts(responses, links), notes)
+    responses = [inputs.responses[role].single(role) for role in given]
+    links = tuple(_checked_link(inputs, *x) for x in zip(responses, link_pair(link), strict=True))
+    asked = Plan(links, covariance, heavy_tails=heavy_tails, variance=variance)
+    fitting, seen = Fitting("traits", inputs, asked), [~np.isnan(x.values) for x in responses]
+    with fitting.computing():
+        attempt = fitting.run(core.signal_covariance, *(x.values for x in responses))
+        fitting.raise_failure(
+            Status(int(attempt.fit.status)),
+            "No index gives a trait's mean. Check that each link is increasing, and that the fixed "
+            "covariates together do not separate a trait's cases.",
+        )
+        notes = _notes(attempt.fit, responses)
+        if not np.all(seen):
+            indicators: Any = np.column_stack(seen).astype(inputs.dtype)
+            flagged = np.asarray(predictability(attempt.prepared.moments(indicators))) > PREDICTABLE
+            notes += [
+                f"X predicts in which rows {response.names[0]} is observed, and the estimates "
+                "assume that it does not. Put whatever decides that in adjust=."
+                for response in itertools.compress(responses, flagged)
+            ]
+    head: dict[str, object] = {
+        f"Trait {k + 1}": f"{response.labelled[0]}, {links[k].name} link, in {seen[k].sum()} rows"
+        for k, response in enumerate(responses)
+    }
+    head["Rows with both"] = int(np.all(seen, axis=0).sum())
+    title = "Covariance of two traits' signals"
+    return fitting.result(attempt, head, notes, title=title, sections=every_estimate(attempt.fit))
 
 
 def _checked_link(inputs: Inputs, response: Response, given: Any) -> Link:
-    seen = ~np.isnan(response.values)
-    y = response.values[seen]
-    default = logit if np.isin(y, (0, 1)).all() else identity
+    y = response.values
+    default = logit if np.isin(y[~np.isnan(y)], (0, 1)).all() else identity
     link = default if given is None else resolve_link(given)
     check_response(response, link, MIN_ROWS + len(inputs.adjust_names))
-    for j, name in enumerate(inputs.adjust_names):
-        assert inputs.adjust is not None
-        if not link.linear and separates(inputs.adjust[seen, j], y, link):
-            raise InputError(
-                f"The fixed covariate {name!r} separates the cases of {response.names[0]!r}. "
-                "Remove it, or set the trait to NaN in the rows that it decides."
-            )
+    advice = "Remove it, or set the trait to NaN in the rows that it decides."
+    refuse_separation(inputs, y, link, f" of {response.names[0]!r}. {advice}")
     return link
-
-
-def _facts(responses: list[Response], links: list[Link]) -> dict[str, Any]:
-    seen = [~np.isnan(response.values) for response in responses]
-    facts: dict[str, Any] = {
-        f"Trait {k + 1}": f"{labelled(response)}, {link.name} link, in {seen[k].sum()} rows"
-        for k, (response, link) in enumerate(zip(responses, links, strict=True))
-    }
-    return facts | {"Rows with both": int((seen[0] & seen[1]).sum())}
 
 
 def _notes(fit: CovarianceFit, responses: list[Response]) -> list[str]:
@@ -139,22 +125,3 @@ def _notes(fit: CovarianceFit, responses: list[Response]) -> list[str]:
     if np.isnan(fit.naive.value):
         notes.append("Too few rows have both traits to give conditional_covariance or naive.")
     return notes
-
-
-def _selection_notes(prepared: Prepared, responses: list[Response]) -> list[str]:
-    """A note for each trait whose observed rows X can predict, against the method's assumption."""
-    observed = np.column_stack([~np.isnan(response.values) for response in responses])
-    if observed.all():
-        return []
-    indicators: Any = observed.astype(prepared.inputs.dtype)
-    moments = to_numpy(prepared.design.moments(indicators))
-    statistics, errors = moments.statistics, np.sqrt(abs(moments.covariance.diagonal()[[-4, -1]]))
-    clear = statistics.quadratic.diagonal() > -NormalDist().inv_cdf(_FALSE_ALARMS) * errors
-    # Where the fixed covariates decide which rows are observed, only rounding error is left.
-    varies = statistics.spread.diagonal() > np.finfo(errors.dtype).eps
-    return [
-        f"X predicts in which rows {response.names[0]} is observed, and the estimates assume that "
-        "it does not. Put whatever decides that in adjust=."
-        for response, flagged in zip(responses, clear & varies, strict=True)
-        if flagged
-    ]

@@ -1,7 +1,7 @@
 """PLINK genotypes as a block source, with phenotypes matched to people by ID."""
 
-import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmom.errors import InputError, import_extra
-from jaxmom.host.data.parts import Part
+from jaxmom.host.files.failures import file_errors
 from jaxmom.host.files.sources import FileSource
 
 _MAGIC = b"\x6c\x1b\x01"  # PLINK 1, stored SNP by SNP
@@ -19,6 +19,8 @@ _SCAN_ENTRIES = 1 << 24
 
 class BedSource(FileSource):
     """Counts of allele A1. A missing call takes its SNP's mean among the people who are kept."""
+
+    has_ids = True
 
     def __init__(self, path: Path) -> None:
         bed_reader = import_extra("bed_reader", "plink", "Reading PLINK files")
@@ -87,10 +89,15 @@ class BedSource(FileSource):
             calls = self._bed.read((self._rows[rows], self._columns[columns]), "int8", order="C")
         return calls if complete else np.where(calls == _NO_CALL, self._means[columns], calls)
 
-    def table(self) -> pd.DataFrame:
+    @property
+    def own_columns(self) -> Sequence[str]:
+        """Those of the .fam file."""
+        return "sex", "phenotype"
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
         """The .fam file's IDs, sex and phenotype. There, 0 means unknown for a 1/2 code."""
         table = self._fam[["FID", "IID"]].copy()
-        for name in ("sex", "phenotype"):
+        for name in self.own_columns:
             values = pd.Series(pd.to_numeric(self._fam[name], errors="coerce"))
             coded = set(values.dropna()) - {_NO_PHENOTYPE} in ({0, 1, 2}, {1, 2})
             table[name] = values.mask(values == 0) if coded or name == "sex" else values
@@ -105,15 +112,13 @@ class BedSource(FileSource):
         needs_family = "FID" in found and not (self._fam.IID.is_unique and table[person].is_unique)
         return table.set_index([found["FID"], person] if needs_family else person)
 
-    def match(self, part: Part) -> Part:
-        """A labelled part with one row for each person, and NaN for those that it lacks."""
-        if not part.labelled:
-            return part
-        frame = self.by_id(part.values)
+    def match(self, table: pd.DataFrame, role: str) -> pd.DataFrame:
+        """A labelled table with one row for each person, and NaN for those that it lacks."""
+        frame = self.by_id(table)
         index, fam = frame.index, self._fam.iloc[self._rows]
         if index.names == [None] and index.dtype.kind in "iu":
             raise InputError(
-                f"The rows of {part.role} must be matched to the people of {self.path.name}. Give "
+                f"The rows of {role} must be matched to the people of {self.path.name}. Give "
                 "the table an IID column, or pass a plain array in the order of the .fam file."
             )
         levels = [fam[name] for name in ["FID", "IID"][-index.nlevels :]]
@@ -122,7 +127,7 @@ class BedSource(FileSource):
                 numbers = pd.Series(pd.to_numeric(level, errors="coerce"))
                 levels[k] = level.astype(object).where(numbers.isna(), numbers)
         people = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
-        for ids, where in ((index, part.role), (people, "the .fam file")):
+        for ids, where in ((index, role), (people, "the .fam file")):
             if not ids.is_unique:
                 raise InputError(
                     f"The ID {ids[ids.duplicated()].tolist()[0]!r} occurs twice in {where}. Give "
@@ -130,24 +135,25 @@ class BedSource(FileSource):
                 )
         if not people.isin(index).any():
             raise InputError(
-                f"No ID of {part.role} (such as {index.tolist()[0]!r}) is among those of "
+                f"No ID of {role} (such as {index.tolist()[0]!r}) is among those of "
                 f"{self.path.name} (such as {people.tolist()[0]!r})."
             )
         frame = frame.reindex(people)
         # PLINK's conventions: -9 is missing, and a trait of 1s and 2s holds controls and cases.
         frame = frame.mask(frame.isin([_NO_PHENOTYPE]))
-        if part.role != "adjust":
+        if role != "adjust":
             for name in frame.columns:
                 if set(frame[name].dropna().unique()) == {1, 2}:
                     frame[name] = frame[name].map({1: "1", 2: "2"})
-        return dataclasses.replace(part, values=frame)
+        return frame
 
 
 def _companion(path: Path, suffix: str, names: list[str]) -> pd.DataFrame:
     companion = path.with_suffix(suffix)
     if not companion.is_file() or companion.stat().st_size == 0:
         raise InputError(f"{path.name} needs {companion.name} beside it, which is absent or empty.")
-    frame = pd.read_csv(companion, sep=r"\s+", header=None, dtype=str, keep_default_na=False)
+    with file_errors(companion, library=True):
+        frame = pd.read_csv(companion, sep=r"\s+", header=None, dtype=str, keep_default_na=False)
     if frame.shape[1] < len(names) or (frame.iloc[:, len(names) - 1] == "").any():
         raise InputError(
             f"Each line of {companion.name} needs {len(names)} fields, but some lack them."

@@ -4,14 +4,21 @@ import abc
 import copy
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
+from jax.typing import DTypeLike
 
 from jaxmom.errors import InputError, import_extra
-from jaxmom.host.data.encoders import numbered
+from jaxmom.host.files.failures import file_errors
+from jaxmom.host.names import numbered
 from jaxmom.numerics.blocks import Source
 
+T = TypeVar("T")
+
+# A matrix with more entries than this is read in blocks.
+STREAMED_ENTRIES = 1 << 25
 # A pass that ends within this many seconds shows no progress bar.
 PROGRESS_DELAY = 1.5
 
@@ -22,9 +29,12 @@ class FileSource(Source):
     Attributes:
         path: the file.
         names: the columns' names.
+        has_ids: whether other tables are matched to its rows by ID.
     """
 
-    def __init__(self, path: Path, count: int, names: Sequence[str], dtype: Any) -> None:
+    has_ids = False
+
+    def __init__(self, path: Path, count: int, names: Sequence[str], dtype: DTypeLike) -> None:
         self.path, self.names, self.dtype = path, tuple(names), np.dtype(dtype)
         self.shape = (count, len(names))
         self._rows, self._columns = np.arange(count), np.arange(len(names))
@@ -33,6 +43,28 @@ class FileSource(Source):
     def notes(self) -> list[str]:
         """What a summary should say about how the file was read."""
         return []
+
+    @property
+    def own_columns(self) -> Sequence[str]:
+        """The file's columns that may have another role, such as a response's."""
+        return ()
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
+        """Some of those columns, whole."""
+        raise NotImplementedError
+
+    def by_id(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table, indexed as `match` needs it."""
+        return table
+
+    def match(self, table: pd.DataFrame, role: str) -> pd.DataFrame:
+        """A labelled table with one row for each of the file's, if those have IDs."""
+        return table
+
+    def loaded(self) -> "np.ndarray | FileSource":
+        """The matrix in memory if it is small, which every method takes."""
+        n, p = self.shape
+        return next(self.columns(p)) if n * p <= STREAMED_ENTRIES else self
 
     def take(self, positions: np.ndarray, axis: int = 0) -> Self:
         """The same file, with only the rows (in increasing order) or columns at these positions."""
@@ -65,7 +97,7 @@ class FileSource(Source):
     def _read(self, rows: slice, columns: slice) -> np.ndarray:
         """A block, counted among the rows and columns that were kept."""
 
-    def _shown(self, blocks: Iterable[Any], count: int, size: int) -> Iterator[Any]:
+    def _shown(self, blocks: Iterable[T], count: int, size: int) -> Iterator[T]:
         from tqdm import tqdm
 
         # disable=None shows the bar on a terminal only.
@@ -110,14 +142,19 @@ class ParquetSource(FileSource):
 
     def __init__(self, path: Path) -> None:
         self._parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-        with self._parquet.ParquetFile(path) as file:
+        with file_errors(path, library=True), self._parquet.ParquetFile(path) as file:
             self._schema, count = file.schema_arrow, file.metadata.num_rows
         labels = (self._schema.pandas_metadata or {}).get("index_columns", [])
         names = [name for name in self._schema.names if name not in labels]
         super().__init__(path, count, names, np.float64)
 
-    def table(self, names: Sequence[str]) -> Any:
-        """A few whole columns, as a DataFrame."""
+    @property
+    def own_columns(self) -> Sequence[str]:
+        """Any of them."""
+        return self.names
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
+        """A few whole columns."""
         table = self._parquet.read_table(self.path, columns=list(names), use_pandas_metadata=True)
         return table.to_pandas()
 

@@ -1,13 +1,10 @@
-"""Reads tables as people save them, and writes tables in which text stays text."""
+"""Reads tables as people save them."""
 
-import contextlib
 import csv
 import gzip
 import itertools
 import os
-import zipfile
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from jaxmom.errors import InputError, import_extra
-from jaxmom.host.data.columns import as_frame, require_distinct
 from jaxmom.host.files import cells
+from jaxmom.host.files.failures import file_errors
+from jaxmom.host.names import require_distinct
 
 PARQUET = (".parquet", ".pq")
 EXCEL = (".xlsx", ".xlsm")
@@ -67,32 +65,20 @@ def read_table(
     with file_errors(path):
         if suffix in PARQUET:
             import_extra("pyarrow", "parquet", "Reading Parquet")
-            return as_frame(pd.read_parquet(path), "data")
+            with file_errors(path, library=True):
+                frame = pd.read_parquet(path).rename(columns=str)
+            require_distinct(frame.columns.tolist())
+            return frame
         if suffix in EXCEL:
             return _read_excel(path, decimal, sheet)
         return _read_text(path, decimal, encoding or "utf-8-sig")
 
 
-@contextlib.contextmanager
-def file_errors(path: Path, action: str = "read") -> Iterator[None]:
-    """Turns a failure to read or write into an `InputError` that names the file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {getattr(error, 'encoding', 'such')} text. Save it as UTF-8, or name "
-            "its encoding, such as encoding='cp1252' or 'utf-16'."
-        ) from error
-    except (OSError, ValueError, LookupError, EOFError, csv.Error, zipfile.BadZipFile) as error:
-        reason = getattr(error, "strerror", None) or str(error).strip()
-        raise InputError(f"Cannot {action} {path}: {reason.rstrip('.')}.") from error
-
-
 def _read_text(path: Path, decimal: str | None, encoding: str) -> pd.DataFrame:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=encoding) as file:
+    with file_errors(path, library=True):
+        file = opener(path, "rt", encoding=encoding)
+    with file:
         lines = list(itertools.islice(file, _LEAST_LINES))
         more = min(_SAMPLE_LINES - _LEAST_LINES, _SAMPLE_TEXT // max(map(len, ["\n", *lines])))
         lines += itertools.islice(file, more)
@@ -116,18 +102,20 @@ def _read_text(path: Path, decimal: str | None, encoding: str) -> pd.DataFrame:
         sample = itertools.chain.from_iterable(body)
         decimal = decimal or cells.decimal_mark(sample, ".," if delimiter == ";" else ",")
         file.seek(0)
-        frame = pd.read_csv(
-            file,
-            sep=r"\s+" if delimiter == " " else delimiter,
-            header=None,
-            names=range(max(map(len, [names, *rows[header:]]))),
-            skiprows=header + 1,
-            decimal=decimal,
-            skipinitialspace=delimiter != "\t",
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-        )
+        width = max(map(len, [names, *rows[header:]]))
+        with file_errors(path, library=True):
+            frame = pd.read_csv(
+                file,
+                sep=r"\s+" if delimiter == " " else delimiter,
+                header=None,
+                names=range(width),
+                skiprows=header + 1,
+                decimal=decimal,
+                skipinitialspace=delimiter != "\t",
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+            )
     return _tidy(frame, names, decimal, path)
 
 
@@ -136,6 +124,7 @@ def read_grid(path: Path) -> np.ndarray:
     with file_errors(path):
         lines = path.read_text("utf-8-sig").splitlines()
         delimiter = _delimiter(lines[:_SAMPLE_LINES])
+    with file_errors(path, library=True):
         return np.loadtxt(lines, delimiter=None if delimiter == " " else delimiter, ndmin=2)
 
 
@@ -203,7 +192,7 @@ def _header_row(rows: list[list[str]], path: Path) -> int:
 def _read_excel(path: Path, decimal: str | None, sheet: str | None) -> pd.DataFrame:
     import_extra("openpyxl", "excel", "Reading Excel files")
     options: Any = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
-    with pd.ExcelFile(path, engine="openpyxl") as book:
+    with file_errors(path, library=True), pd.ExcelFile(path, engine="openpyxl") as book:
         titles = book.sheet_names if sheet is None else [sheet]
         grids = {title: pd.read_excel(book, title, **options) for title in titles}
     tables = [title for title, grid in grids.items() if min(grid.shape) > 1] or titles[:1]
@@ -254,46 +243,3 @@ def _is_footer(frame: pd.DataFrame) -> bool:
     label = label.strip()
     note = len(last) == 1 < frame.shape[1] and label not in cells.MISSING - {""}
     return label.casefold().rstrip(":") in _TOTALS or (note and not cells.is_number(label))
-
-
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], index: bool = True) -> None:
-    """Writes a table, with its row labels if `index`, as .csv, .tsv, .xlsx or .parquet.
-
-    No spreadsheet will run a name such as `=1+1`: a workbook stores it as text, and a text file
-    gives it a leading apostrophe.
-    """
-    path = Path(path).expanduser()
-    suffix = check_writable(path)
-    if index:
-        frame = frame.rename_axis([name or "name" for name in frame.index.names]).reset_index()
-    with file_errors(path, "write"):
-        if suffix in PARQUET:
-            frame.to_parquet(path, index=False)
-        elif suffix == ".xlsx":
-            with pd.ExcelWriter(path, engine="openpyxl") as writer:
-                frame.to_excel(writer, index=False)
-                for cell in itertools.chain.from_iterable(writer.sheets["Sheet1"].iter_rows()):
-                    if cell.data_type in ("f", "e"):
-                        cell.data_type = "s"
-        else:
-            inert = frame.map(_inert).rename(columns=_inert)
-            inert.to_csv(path, sep="\t" if suffix == ".tsv" else ",", index=False)
-
-
-def check_writable(path: Path) -> str:
-    """The suffix of a path that `write_table` can write, checked before any long computation."""
-    suffix = path.suffix.lower()
-    if suffix in PARQUET:
-        import_extra("pyarrow", "parquet", "Writing Parquet")
-    elif suffix == ".xlsx":
-        import_extra("openpyxl", "excel", "Writing Excel files")
-    elif suffix not in (".csv", ".tsv"):
-        raise InputError(f"Cannot write {path}: end its name in .csv, .tsv, .xlsx or .parquet.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    return suffix
-
-
-def _inert(cell: Any) -> Any:
-    runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if runs else cell

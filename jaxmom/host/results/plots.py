@@ -1,26 +1,29 @@
 """A GLM fit in one figure."""
 
 import textwrap
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax import Array
 
-from jaxmom.errors import InputError, import_extra
+from jaxmom.errors import import_extra, require_whole
+from jaxmom.highdim.glm.fit import GLMFit
 from jaxmom.highdim.index.curve import moment_curve
 from jaxmom.highdim.index.inversion import estimating_equation
 from jaxmom.highdim.index.moment_map import MomentMap
 from jaxmom.highdim.index.signal import SignalTest
-from jaxmom.host.results import glm_report
+from jaxmom.host.diagnostics import Diagnostics
 from jaxmom.host.results.rendering import format_number, visible
 from jaxmom.host.results.tables import Table, table
 from jaxmom.inference.estimate import critical_value
+from jaxmom.inference.status import Status
+from jaxmom.links import Link
 from jaxmom.numerics.arrays import call_like
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from jaxmom.host.results.result import GLMResult
 
 _STRONG, _FAINT, _DATA = "#1f5fa8", "#8c8c8c", "#c8551b"
 _LABEL_WIDTH = 36
@@ -29,12 +32,13 @@ _MOST_ROWS = 200
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def plot_glm(fit: "GLMResult", level: float, max_rows: int) -> "Figure":
+def plot_glm(
+    fit: GLMFit, link: Link, found: Diagnostics, title: str, level: float, max_rows: int
+) -> "Figure":
     """One outcome's coefficients and moment map, or each outcome's estimates; and diagnostics."""
-    if not (isinstance(max_rows, int) and 1 <= max_rows <= _MOST_ROWS):
-        raise InputError(f"A plot's max_rows must be from 1 to {_MOST_ROWS}; got {max_rows!r}.")
+    require_whole("A plot's max_rows", max_rows, 1, _MOST_ROWS)
     pyplot = import_extra("matplotlib.pyplot", "plot", "Plotting")
-    many = len(fit.outcomes) > 1
+    many = np.ndim(fit.status) > 0
     if many:
         rows = table("Heritability", fit.heritability, level).with_fdr()
     else:
@@ -47,12 +51,10 @@ def plot_glm(fit: "GLMResult", level: float, max_rows: int) -> "Figure":
     if many:
         _quantiles(axes["map"], fit.signal.p_value, "Tests of no signal")
     else:
-        _moment_map(axes["map"], fit, level)
-    _diagnostics(axes["norms"], axes["other"], fit)
+        _moment_map(axes["map"], fit, link, level)
+    _diagnostics(axes["norms"], axes["other"], fit, found)
     for panel in axes.values():
         panel.spines[["top", "right"]].set_visible(False)
-    facts = fit.facts
-    title = f"{facts.get('Response') or facts['Responses']}: {fit.link.name} link, {fit.method}"
     figure.suptitle(textwrap.fill(visible(title), 110), **_AS_TEXT)
     if "inline" in pyplot.get_backend():
         # A notebook would show an open figure, and then the returned one again.
@@ -60,13 +62,13 @@ def plot_glm(fit: "GLMResult", level: float, max_rows: int) -> "Figure":
     return figure
 
 
-def _main_rows(fit: "GLMResult", level: float) -> Table:
+def _main_rows(fit: GLMFit, level: float) -> Table:
     if fit.coef is None:
         shares = {"heritability": fit.heritability, "explained": fit.explained}
         return table("Shares (no coefficient is identified)", shares, level)
     if np.isinf(fit.signal.value):
         return table("Linear slopes", {"": fit.slopes}, level).with_fdr()
-    return glm_report.tables(fit, level)[2]
+    return table("Coefficients", {"": fit.coef}, level).with_fdr()
 
 
 def _intervals(axes: "Axes", rows: Table) -> None:
@@ -85,33 +87,37 @@ def _intervals(axes: "Axes", rows: Table) -> None:
         axes.legend(loc="upper right", frameon=False, fontsize="small", borderaxespad=0)
 
 
-def _short(label: Any) -> str:
+def _short(label: Hashable) -> str:
     text, half = visible(label), _LABEL_WIDTH // 2
     return text if len(text) <= _LABEL_WIDTH else f"{text[:half]}…{text[1 - half :]}"
 
 
-def _moment_map(axes: "Axes", fit: "GLMResult", level: float) -> None:
-    signal, (low, high) = fit.signal.value, fit.signal.interval(level)
+def _moment_map(axes: "Axes", fit: GLMFit, link: Link, level: float) -> None:
+    signal, low, high, moment = map(
+        float, (fit.signal.value, *fit.signal.interval(level), fit.moment)
+    )
     reach = high if np.isfinite(high) else 4 * max(low, signal if np.isfinite(signal) else 0)
     end = 1.3 * reach if reach > 0 else 1.0
-    margin = critical_value(level) * fit.moment_se
+    margin = float(critical_value(level) * fit.moment_se)
     band = {"alpha": 0.13, "linewidth": 0}
-    axes.axhspan(fit.moment - margin, fit.moment + margin, color=_DATA, **band)
-    axes.axhline(fit.moment, color=_DATA, label="observed moment")
+    axes.axhspan(moment - margin, moment + margin, color=_DATA, **band)
+    axes.axhline(moment, color=_DATA, label="observed moment")
     axes.axvspan(low, min(high, end), color=_STRONG, **band)
     limits = f"[{format_number(low)}, {format_number(high)}]"
     axes.axvline(
         min(signal, 2 * end), color=_STRONG, label=f"signal {format_number(signal)} {limits}"
     )
-    if not fit.status.failed:
-        axes.plot(*_curve(fit, end), color="black", label="moment that each signal implies")
+    if not Status(int(fit.status)).failed:
+        axes.plot(*_curve(fit, link, end), color="black", label="moment that each signal implies")
     axes.set(xlim=(-0.01 * end, end), xlabel="signal γ²", ylabel="moment Q")
     unused = " for a normal index (the score equations do not use it)"
-    axes.set_title("Moment map" + unused * (fit.method.estimator == "score"), fontsize="medium")
+    axes.set_title(
+        "Moment map" + unused * (not isinstance(fit.signal.test, SignalTest)), fontsize="medium"
+    )
     axes.legend(loc="best", fontsize="small", framealpha=0.9, edgecolor="none")
 
 
-def _curve(fit: "GLMResult", end: float) -> tuple[Any, Any]:
+def _curve(fit: GLMFit, link: Link, end: float) -> tuple[Any, Any]:
     test, value = fit.signal.test, fit.signal.value
     # Columns that were treated as fixed add to the signal, but not to the moment.
     start = test.returned[0] if isinstance(test, SignalTest) and test.returned else 0
@@ -120,15 +126,14 @@ def _curve(fit: "GLMResult", end: float) -> tuple[Any, Any]:
     def trace() -> Any:
         if isinstance(test, SignalTest):
             return moment_curve(test.equation, signals)
-        normal = MomentMap(fit.link, index_mean=fit.index_mean.value)
+        normal = MomentMap(link, index_mean=fit.index_mean.value)
         zero: Any = np.zeros(1, value.dtype)
         return moment_curve(estimating_equation(normal, zero, zero[0]), signals)
 
     return start + signals, call_like(value, trace)
 
 
-def _diagnostics(first: "Axes", second: "Axes", fit: "GLMResult") -> None:
-    found = fit.diagnostics
+def _diagnostics(first: "Axes", second: "Axes", fit: GLMFit, found: Diagnostics) -> None:
     tails = "heavy-tailed" if found.heavy_tails else "even"
     _histogram(first, found.row_norms, f"Row lengths: {tails}", "squared length over its mean")
     if found.leverage is not None:
@@ -146,7 +151,7 @@ def _histogram(axes: "Axes", values: np.ndarray, title: str, label: str) -> None
     axes.set_title(title, fontsize="medium")
 
 
-def _quantiles(axes: "Axes", p_values: np.ndarray, title: str) -> None:
+def _quantiles(axes: "Axes", p_values: Array, title: str) -> None:
     tested = np.sort(p_values[~np.isnan(p_values)]).astype(float)
     expected = -np.log10((np.arange(len(tested)) + 0.5) / len(tested))
     axes.axline((0, 0), slope=1, color=_FAINT, linewidth=0.8)

@@ -1,5 +1,6 @@
 """The summary of any result, as text for a terminal and as HTML for Jupyter."""
 
+import abc
 import html
 import math
 import textwrap
@@ -27,12 +28,25 @@ class Summary(str):
         return self.html
 
 
+class Summarised(abc.ABC):
+    """Shows its summary at a prompt, and as HTML in Jupyter."""
+
+    @abc.abstractmethod
+    def summary(self) -> Summary:
+        """The summary."""
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+
 def summary(
     title: str,
-    facts: Mapping[str, Any],
+    facts: Mapping[str, object],
     tables: Iterable[Table],
     notes: Iterable[str] = (),
-    max_rows: int | None = None,
 ) -> Summary:
     """Renders a result.
 
@@ -41,23 +55,22 @@ def summary(
         facts: labels mapped to short values, where None is skipped.
         tables: the estimates. An empty table is skipped, and so is a column with no numbers.
         notes: sentences that the reader should not miss.
-        max_rows: a longer table shows only that many rows, those with the smallest p-values.
     """
     title = visible(title)
     pairs = [(visible(key), visible(fact)) for key, fact in facts.items() if fact is not None]
-    grids = [_grid(table.shortened(max_rows)) for table in tables if len(table.labels)]
+    grids = [_grid(table) for table in tables if len(table.labels)]
     sentences = [visible(note) for note in notes]
     result = Summary(_as_text(title, pairs, grids, sentences))
     result.html = _as_html(title, pairs, grids, sentences)
     return result
 
 
-def visible(label: Any) -> str:
+def visible(label: object) -> str:
     """`str(label)`, with line breaks and terminal controls spelled out."""
     return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in str(label))
 
 
-def format_number(x: float) -> str:
+def format_number(x: Any) -> str:
     """Four significant digits, and never an exponent for a number that people write out."""
     if math.isnan(x):
         return "-"
@@ -66,7 +79,7 @@ def format_number(x: float) -> str:
     return f"{x:.0f}" if 999.5 <= abs(x) < 1e9 else f"{x:#.4g}"
 
 
-def format_p_value(p: float) -> str:
+def format_p_value(p: Any) -> str:
     """Three decimals, or two significant digits below 0.001."""
     if math.isnan(p):
         return "-"
@@ -100,7 +113,10 @@ def _interval(low: float, high: float) -> str:
 
 
 def _as_text(
-    title: str, facts: Sequence[Sequence[str]], grids: list[Any], notes: Sequence[str]
+    title: str,
+    facts: Sequence[Sequence[str]],
+    grids: list[list[tuple[str, ...]]],
+    notes: Sequence[str],
 ) -> str:
     heading = [title, "=" * _width(title), *_aligned(facts, right=False)]
     blocks = [heading]
@@ -133,7 +149,10 @@ def _width(text: str) -> int:
 
 
 def _as_html(
-    title: str, facts: Sequence[Sequence[str]], grids: list[Any], notes: Sequence[str]
+    title: str,
+    facts: Sequence[Sequence[str]],
+    grids: list[list[tuple[str, ...]]],
+    notes: Sequence[str],
 ) -> str:
     parts = [f"<h4>{html.escape(title)}</h4>"]
     parts.append(f"<table>{''.join(_html_row(fact, 'td', 'left') for fact in facts)}</table>")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxmom.errors import InputError
-from jaxmom.inference.estimate import Estimate
+from jaxmom.inference.estimate import Estimate, check_level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +31,7 @@ class Table:
     columns: Mapping[str, np.ndarray]
     level: float = 0.95
 
-    def with_columns(self, **columns: Any) -> "Table":
+    def with_columns(self, **columns: Sequence[object] | np.ndarray) -> "Table":
         """This table, with columns added or replaced."""
         added = {name: np.asarray(column) for name, column in columns.items()}
         return dataclasses.replace(self, columns={**self.columns, **added})
@@ -44,6 +45,11 @@ class Table:
         sources = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
         with np.errstate(over="ignore"):
             return self.with_columns(**{n: np.exp(self.columns[s]) for n, s in sources.items()})
+
+    def without_ratio_limits(self) -> "Table":
+        """Drops those of `with_ratios`, which would push a row past the width of a terminal."""
+        columns = {name: x for name, x in self.columns.items() if "_ratio_" not in name}
+        return dataclasses.replace(self, columns=columns)
 
     def shortened(self, count: int | None) -> "Table":
         """At most `count` rows. If some must go, the smallest p-values stay, smallest first."""
@@ -62,7 +68,7 @@ class Table:
 
 def table(
     title: str,
-    estimates: Estimate | Mapping[Any, Estimate | None],
+    estimates: Estimate | Mapping[str, Estimate | None],
     level: float = 0.95,
     untested: Iterable[Hashable] = (),
 ) -> Table:
@@ -92,12 +98,6 @@ def table(
     return Table(title, labels, dict(zip(names, np.hstack(blocks), strict=True)), level)
 
 
-def check_level(level: float) -> None:
-    """Refuses a confidence level outside (0, 1)."""
-    if not 0 < level < 1:
-        raise InputError(f"level must lie strictly between 0 and 1, such as 0.95; got {level}.")
-
-
 def _flatten(tree: Any) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=float)
 
@@ -113,13 +113,13 @@ def _element_labels(label: Hashable, estimate: Estimate, size: int) -> list[Hash
     return labels
 
 
-def adjust_fdr(p_values: Any) -> np.ndarray:
+def adjust_fdr(p_values: ArrayLike) -> np.ndarray:
     """Benjamini and Hochberg's adjusted p-values. A NaN is no test, and stays NaN."""
-    p_values = np.asarray(p_values, float)
-    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
-    scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
-    adjusted = np.full(p_values.shape, np.nan)
-    adjusted[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    from scipy.stats import false_discovery_control  # slow to load, and only summaries need it
+
+    adjusted = np.array(p_values, float)
+    tested = ~np.isnan(adjusted)
+    adjusted[tested] = false_discovery_control(adjusted[tested])
     return adjusted
 
 
@@ -132,4 +132,51 @@ def to_frame(*tables: Table) -> "pd.DataFrame":
         for t in tables
         if len(t.labels)
     ]
-    return pd.concat(frames)
+    return pd.concat(frames).loc[:, max(frames, key=lambda frame: frame.shape[1]).columns]
+
+
+def parameter_labels(
+    tree: Any, stem: str, names: tuple[Hashable, ...] | None = None
+) -> list[Hashable]:
+    """A name for each number in a pytree of arrays or shapes."""
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape), tree)
+    size = sum(leaf.size for leaf in jax.tree.leaves(zeros))
+    label = "" if has_names(tree, names) else stem
+    return _element_labels(label, Estimate(zeros, zeros, names=names), size)
+
+
+def has_names(tree: object, names: object) -> bool:
+    """Whether parameters are named by a list, or by their own keys."""
+    return names is not None or isinstance(tree, dict) or hasattr(tree, "_fields")
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """One table of a result, as plain data.
+
+    Attributes:
+        title: what the rows are.
+        fields: from each row's label to the fit's field. The label "" leaves a vector's own names.
+        untested: the labels for which 0 is no hypothesis.
+        many: whether the rows are many like tests, which get a false discovery rate, and of which
+            a summary shows the strongest.
+        ratio: the name of a column of exp(value), if there is one.
+        labels: in place of the rows' own.
+        framed: whether the data frame has it, and not only the summary.
+    """
+
+    title: str
+    fields: Mapping[str, str]
+    untested: tuple[str, ...] = ()
+    many: bool = False
+    ratio: str | None = None
+    labels: tuple[str, ...] | None = None
+    framed: bool = True
+
+    def table(self, fit: object, level: float) -> Table:
+        """Its rows, from a fit."""
+        estimates = {label: getattr(fit, field) for label, field in self.fields.items()}
+        rows = table(self.title, estimates, level, self.untested)
+        rows = dataclasses.replace(rows, labels=self.labels or rows.labels)
+        rows = rows.with_fdr() if self.many else rows
+        return rows if self.ratio is None else rows.with_ratios(self.ratio)

@@ -10,12 +10,13 @@ import jaxmom as jm
 from jaxmom import Chebyshev, Status
 from jaxmom.highdim.covariance.chebyshev.eigenvalue_bounds import estimate_spectrum
 from jaxmom.highdim.covariance.chebyshev.polynomial import inverse_polynomials
+from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.numerics.blocks import as_matrix
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 N, P = 200, 240
-ONES = np.ones((N, 1))
+ROWS = make_rows(N, None, float)
 
 
 def rows(correlation, rng):
@@ -30,7 +31,7 @@ def sample(correlation=1 / 3):
 
 
 def moments(strategy, X, W):
-    return strategy.prepare(as_matrix(X), np.ones((len(X), 1))).moments(W)
+    return strategy.prepare(as_matrix(X), make_rows(len(X), None, float)).moments(W)
 
 
 def test_the_residual_is_a_scaled_chebyshev_polynomial():
@@ -74,7 +75,7 @@ def test_units_shifts_and_constant_columns_change_nothing():
     units = 10.0 ** np.random.default_rng(1).integers(-6, 6, P)
     plain, moved = moments(Chebyshev(), X, W), moments(Chebyshev(), (X + 1e6) * units, W + 50)
     np.testing.assert_allclose(moved.statistics.quadratic, plain.statistics.quadratic, rtol=1e-6)
-    np.testing.assert_allclose(moved.covariance, plain.covariance, rtol=1e-6)
+    np.testing.assert_allclose(moved.covariance.matrix, plain.covariance.matrix, rtol=1e-6)
     np.testing.assert_allclose(moved.slopes.value * units, plain.slopes.value, atol=1e-7)
     assert list(plain.slopes.kept) == [True] * (P - 1) + [False]
 
@@ -86,7 +87,7 @@ def test_units_shifts_and_constant_columns_change_nothing():
 )
 def test_the_estimated_range_is_close_to_the_true_one(values):
     designs = np.random.default_rng(0).normal(size=(9, N, P)) * values**0.5
-    found = [jax.jit(estimate_spectrum)(Z @ Z.T, float(P)) for Z in designs]
+    found = [jax.jit(estimate_spectrum)(Z @ Z.T, float(N), float(P)) for Z in designs]
     low, high = np.median([(x.low, x.high) for x in found], axis=0)
     assert 0.5 <= low / values.min() <= 1.2 and 0.9 <= high / values.max() <= 2.6
 
@@ -100,10 +101,10 @@ def test_a_wide_spectrum_is_a_status_in_the_core_and_an_error_on_the_host():
 
 def test_resolving_fixes_the_degree_that_the_core_would_choose():
     X, W = sample()
-    resolved = Chebyshev().resolve(as_matrix(X), np.float64)
+    resolved = Chebyshev().resolve(X, ROWS, None)
     assert resolved.degree in (1, 2, 3)
     np.testing.assert_allclose(
-        moments(resolved, X, W).covariance, moments(Chebyshev(), X, W).covariance
+        moments(resolved, X, W).covariance.matrix, moments(Chebyshev(), X, W).covariance.matrix
     )
 
 
@@ -112,7 +113,11 @@ def test_the_estimated_spectrum_leaves_the_gradient_exact():
 
     def total(X):
         found = moments(Chebyshev(), X, W)
-        return found.statistics.quadratic.sum() + found.covariance.sum() + found.slopes.value.sum()
+        return (
+            found.statistics.quadratic.sum()
+            + found.covariance.matrix.sum()
+            + found.slopes.value.sum()
+        )
 
     direction, both = (
         np.random.default_rng(1).normal(size=X.shape),
@@ -122,27 +127,28 @@ def test_the_estimated_spectrum_leaves_the_gradient_exact():
     np.testing.assert_allclose((both(X)[1] * direction).sum(), (above - below) / 2e-6, rtol=1e-5)
     ones = np.ones((40, 1), np.float32)
     single = jax.eval_shape(
-        lambda X: Chebyshev().prepare(X, ones).moments(ones), X.astype(np.float32)
+        lambda X: Chebyshev().prepare(X, make_rows(40, None, np.float32)).moments(ones),
+        X.astype(np.float32),
     )
     assert np.float64 not in {leaf.dtype.type for leaf in jax.tree.leaves(single)}
 
 
 def test_a_stated_spectrum_is_checked_against_the_data():
     X = as_matrix(sample()[0])
-    assert Chebyshev(2, (0.5, 2)).resolve(X, np.float64) == Chebyshev(2, (0.5, 2))
+    assert Chebyshev(2, (0.5, 2)).resolve(X, ROWS, None) == Chebyshev(2, (0.5, 2))
     for wrong in [(0.9, 1.1), (2, 8), (0.1, 0.4), (0.01, 10)]:
         with pytest.raises(ValueError, match="contradict"):
-            Chebyshev(2, wrong).resolve(X, np.float64)
+            Chebyshev(2, wrong).resolve(X, ROWS, None)
 
 
 def test_a_strong_linear_signal_is_calibrated():
     @jax.jit
     def fit(X, Y):
-        found = jax.vmap(Chebyshev(2, (0.5, 2)).prepare(X, ONES).moments)(Y.T[:, :, None])
+        found = jax.vmap(Chebyshev(2, (0.5, 2)).prepare(X, ROWS).moments)(Y.T[:, :, None])
         noise = jax.vmap(lambda slopes: slopes.noise.diagonal())(found.slopes)
         return (
             found.statistics.quadratic[:, 0, 0],
-            found.covariance[:, -1, -1],
+            jax.vmap(lambda x: x.scalar("quadratic"))(found.covariance),
             noise,
             found.slopes.value,
         )
@@ -168,4 +174,4 @@ def test_a_strong_linear_signal_is_calibrated():
 )
 def test_impossible_settings_are_refused(strategy, n, message):
     with pytest.raises(ValueError, match=message):
-        strategy.prepare(as_matrix(np.ones((n, 3))), ONES[:n])
+        strategy.prepare(as_matrix(np.ones((n, 3))), make_rows(n, None, float))

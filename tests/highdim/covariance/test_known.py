@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 
 import jaxmom as jm
 from jaxmom import core
-from jaxmom.highdim.preparation import prepare
-from jaxmom.numerics.blocks import as_matrix
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -21,7 +19,7 @@ def small_case(seed):
 
 
 def moments(X, W, strategy, covariates=None):
-    return prepare(as_matrix(X), strategy, covariates, np.dtype(float))[1].moments(W)
+    return core.prepare(X, covariance=strategy, adjust=covariates).moments(W)
 
 
 @settings(max_examples=5, deadline=None, derandomize=True, database=None)

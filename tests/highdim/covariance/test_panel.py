@@ -7,12 +7,13 @@ import pytest
 
 import jaxmom as jm
 from jaxmom import FullSample, Known, Panel, SampleSplit
+from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.numerics.blocks import Source, as_matrix
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 N, P, K = 61, 6, 40
-ONES = np.ones((N, 1))
+ROWS = make_rows(N, None, float)
 
 
 def sample():
@@ -22,7 +23,7 @@ def sample():
 
 
 def moments(strategy, X, W):
-    return strategy.prepare(as_matrix(X), np.ones((len(X), 1), W.dtype)).moments(W)
+    return strategy.prepare(as_matrix(X), make_rows(len(X), None, W.dtype)).moments(W)
 
 
 def with_inverse_wishart(rows, X, W):
@@ -35,12 +36,12 @@ def test_a_panel_is_a_known_sigma_with_more_noise():
     found, known = moments(Panel(rows), X, W), with_inverse_wishart(rows, X, W)
     np.testing.assert_allclose(found.statistics.quadratic, known.statistics.quadratic)
     np.testing.assert_allclose(found.slopes.value, known.slopes.value)
-    assert found.covariance[-1, -1] > known.covariance[-1, -1]
+    assert found.covariance.scalar("quadratic") > known.covariance.scalar("quadratic")
 
 
 def test_a_split_averages_two_panels_that_share_the_odd_row():
     X, W, _ = sample()
-    design = SampleSplit(3).prepare(as_matrix(X), ONES)
+    design = SampleSplit(3).prepare(as_matrix(X), ROWS)
     halves = [
         with_inverse_wishart(np.delete(X, half, 0), X[half], W[half])
         for half in np.asarray(design.members)
@@ -58,7 +59,9 @@ def test_the_seed_fixes_the_shuffle_at_either_precision():
     X = sample()[0]
 
     def members(seed, dtype):
-        return SampleSplit(seed).prepare(as_matrix(X.astype(dtype)), ONES.astype(dtype)).members
+        return (
+            SampleSplit(seed).prepare(as_matrix(X.astype(dtype)), make_rows(N, None, dtype)).members
+        )
 
     wide = members(7, np.float64)
     np.testing.assert_array_equal(members(jax.random.key(7), np.float64), wide)
@@ -78,7 +81,7 @@ def test_units_shifts_and_redundant_columns_change_nothing(name):
     plain = fit(lambda x: x)
     changed = fit(lambda x: np.c_[(x + 1e6) * units, x[:, 0] - x[:, 1], np.ones(len(x))])
     np.testing.assert_allclose(changed.statistics.quadratic, plain.statistics.quadratic, rtol=1e-6)
-    np.testing.assert_allclose(changed.covariance, plain.covariance, rtol=1e-5)
+    np.testing.assert_allclose(changed.covariance.matrix, plain.covariance.matrix, rtol=1e-5)
     np.testing.assert_allclose(changed.slopes.value[:P] * units, plain.slopes.value, rtol=1e-5)
     assert list(changed.slopes.kept) == [True] * P + [False] * 2
 
@@ -89,10 +92,15 @@ def simulate(name, designs=150, n=200, p=40):
     @jax.jit
     def fit(X, Y, rows):
         strategy = {"Panel": Panel(rows), "SampleSplit": SampleSplit(), "Full": FullSample()}[name]
-        found = jax.vmap(strategy.prepare(X, np.ones((n, 1))).moments)(Y.T[:, :, None])
+        found = jax.vmap(strategy.prepare(X, make_rows(n, None, float)).moments)(Y.T[:, :, None])
         noise = jax.vmap(lambda slopes: slopes.noise.diagonal())(found.slopes)
         quadratic, error = found.statistics.quadratic[:, 0, 0], found.slopes.value - np.eye(8, p)
-        return quadratic, found.covariance[:, -1, -1], error[:, 8:], noise[:, 8:]
+        return (
+            quadratic,
+            jax.vmap(lambda x: x.scalar("quadratic"))(found.covariance),
+            error[:, 8:],
+            noise[:, 8:],
+        )
 
     rng = np.random.default_rng(0)
     draws = rng.normal(size=(designs, n + 120, p))
@@ -139,7 +147,7 @@ class Unread(Source):
 )
 def test_impossible_settings_are_refused(strategy, X, message):
     with pytest.raises(ValueError, match=message):
-        strategy.prepare(as_matrix(X), ONES)
+        strategy.prepare(as_matrix(X), ROWS)
 
 
 @pytest.mark.parametrize("strategy", [Panel(sample()[2]), SampleSplit()], ids=["Panel", "Split"])
@@ -149,4 +157,6 @@ def test_a_response_that_repeats_another_changes_nothing(strategy):
     np.testing.assert_allclose(
         both.statistics.quadratic, alone.statistics.quadratic * np.array([[1, -2], [-2, 4]])
     )
-    np.testing.assert_allclose(both.covariance[-4, -4], alone.covariance[-1, -1], rtol=1e-4)
+    np.testing.assert_allclose(
+        both.covariance.block("quadratic")[0, 0], alone.covariance.scalar("quadratic"), rtol=1e-4
+    )

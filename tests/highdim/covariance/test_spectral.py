@@ -8,14 +8,14 @@ from scipy.special import expit
 
 import jaxmom as jm
 from jaxmom import Spectral, Status, core
-from jaxmom.highdim.moments.rows import fixed_covariates
+from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.numerics.blocks import Source, as_matrix
-from jaxmom.numerics.symmetric import eigenpairs
+from jaxmom.numerics.linalg import eigenpairs
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 N, P = 60, 90
-ONES = np.ones((N, 1))
+ROWS = make_rows(N, None, float)
 
 
 def sample(seed=0):
@@ -24,9 +24,9 @@ def sample(seed=0):
     return X, (X @ rng.normal(size=P) / P**0.5 + rng.normal(size=N))[:, None]
 
 
-def numbers(X, W, basis=ONES):
-    moments = Spectral().prepare(as_matrix(X), basis).moments(W)
-    both = (moments, moments.lower_bound)
+def numbers(X, W):
+    design = Spectral().prepare(as_matrix(X), ROWS)
+    both = design.moments(W), design.lower_bound().moments(W)
     return ravel_pytree([(x.statistics.quadratic, x.covariance) for x in both])[0]
 
 
@@ -45,16 +45,16 @@ def test_the_bound_is_the_ridge_formula_and_fixed_covariates_are_projected_out()
     X, W = sample()
     W = W + 5 * (np.arange(N) == 0)[:, None]
     covariates = np.random.default_rng(1).normal(size=(N, 2))
-    basis = fixed_covariates(N, covariates, np.float64).basis
-    complement = np.linalg.svd(np.c_[ONES, covariates])[0][:, 3:]
+    rows = make_rows(N, covariates, np.float64)
+    complement = np.linalg.svd(np.c_[np.ones(N), covariates])[0][:, 3:]
     Z, w = complement.T @ X, complement.T @ W[:, 0]
     Z /= np.sqrt((Z**2).mean(0))
     inverse = np.linalg.inv(Z @ Z.T / P + 0.1 * np.eye(N - 3))
 
-    design = Spectral().prepare(as_matrix(X), basis)
+    design = Spectral().prepare(as_matrix(X), rows)
     np.testing.assert_allclose(design.eigenvalues, np.linalg.eigvalsh(Z @ Z.T / P))
     np.testing.assert_allclose(
-        design.moments(W).lower_bound.statistics.quadratic[0, 0],
+        design.lower_bound().moments(W).statistics.quadratic[0, 0],
         w @ w / (N - 3) - w @ inverse @ w / np.trace(inverse),
     )
 
@@ -66,14 +66,17 @@ def test_units_shifts_and_constant_columns_change_nothing():
     np.testing.assert_allclose(numbers(moved, W + 100), numbers(X, W), rtol=1e-4)
     padded = np.c_[X, np.tile([0, 1, 0.1], (N, 30))]
     np.testing.assert_allclose(numbers(padded, W), numbers(X, W))
-    assert list(Spectral().prepare(as_matrix(padded), ONES).kept) == [True] * P + [False] * P
+    assert (
+        list(Spectral().prepare(as_matrix(padded), ROWS).describe().kept)
+        == [True] * P + [False] * P
+    )
 
 
 def test_repeated_columns_and_rows_are_harmless():
     X, W = sample()
     np.testing.assert_allclose(numbers(np.c_[X, X], W), numbers(X, W))
     X[:10] = X[10:20]
-    assert Spectral().prepare(as_matrix(X), ONES).rank == N - 11
+    assert Spectral().prepare(as_matrix(X), ROWS).describe().rank == N - 11
     assert np.isfinite(numbers(X, W)).all()
 
 
@@ -86,7 +89,7 @@ def test_a_source_of_int8_blocks_equals_the_array():
 def test_a_borrowed_array_gives_numpys_eigenvalues(order):
     X = np.asarray(np.random.default_rng(0).integers(0, 3, (400, 5300), np.int8), order=order)
     Z = (X - X.mean(0)) / X.std(0, ddof=1)
-    design = Spectral().prepare(as_matrix(X), np.ones((400, 1)))
+    design = Spectral().prepare(as_matrix(X), make_rows(400, None, float))
     np.testing.assert_allclose(design.eigenvalues, np.linalg.eigvalsh(Z @ Z.T / 5300)[1:])
 
 
@@ -94,15 +97,15 @@ def test_a_linear_map_of_dependent_responses_maps_the_moments():
     X, y = sample()
     W = np.c_[y, y > 0, y**2, np.zeros(N)]
     mixing = np.array([[1, 0, 3, 1], [0, 1, 100, 0], [0, 0, 1, -2], [0, 0, 0, 1.0]])
-    design = Spectral().prepare(as_matrix(X), ONES)
+    design = Spectral().prepare(as_matrix(X), ROWS)
     plain, mixed = design.moments(W), design.moments(W @ mixing)
     pairs = np.kron(mixing, mixing)
     np.testing.assert_allclose(
         mixed.statistics.quadratic, mixing.T @ plain.statistics.quadratic @ mixing
     )
     np.testing.assert_allclose(
-        np.diag(mixed.covariance)[-16:],
-        np.diag(pairs.T @ plain.covariance[-16:, -16:] @ pairs),
+        np.diag(mixed.covariance.block("quadratic")),
+        np.diag(pairs.T @ plain.covariance.block("quadratic") @ pairs),
         rtol=1e-3,
     )
 
@@ -134,7 +137,7 @@ def test_eigenpairs_are_differentiated_rightly_outside_a_jitted_vmap():
 
 @pytest.mark.parametrize("X", [np.ones((N, P)), np.eye(N, P)], ids=["constant", "orthogonal"])
 def test_equal_eigenvalues_identify_nothing(X):
-    assert Spectral().prepare(as_matrix(X), ONES).moments(sample()[1]).status == (
+    assert Spectral().prepare(as_matrix(X), ROWS).moments(sample()[1]).status == (
         Status.NOT_IDENTIFIED
     )
 
@@ -149,10 +152,10 @@ def test_the_joint_covariance_matches_simulation():
 
     @jax.jit
     def fit(X, Y):
-        design = Spectral().prepare(X, np.ones((n, 1)))
+        design = Spectral().prepare(X, make_rows(n, None, float))
         moments = jax.vmap(design.moments)(Y.T[:, :, None])
         found = moments.statistics
-        return found.spread[:, 0, 0], found.quadratic[:, 0, 0], moments.covariance[:, 1:, 1:]
+        return found.spread[:, 0, 0], found.quadratic[:, 0, 0], moments.covariance.matrix[:, 1:, 1:]
 
     designs = rng.normal(size=(40, n, p))
     fits = [fit(X, X[:, :25] + rng.normal(size=(n, 25))) for X in designs]

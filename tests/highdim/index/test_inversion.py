@@ -53,7 +53,7 @@ def test_the_interval_inverts_the_test():
     X = rng.standard_normal((300, 100))
     y = (X[:, :4].sum(1) / 2 - 0.7 + rng.standard_normal(300) > 0).astype(float)
     fit = core.glm(X, y, link=core.probit, covariance=jm.Known(1.0))
-    covariance, t = np.asarray(fit.signal.test.equation.covariance), norm.ppf(y.mean())
+    covariance, t = np.asarray(fit.signal.test.equation.covariance.matrix), norm.ppf(y.mean())
 
     def statistic(g):
         # For probit, Q = pdf(t)²·g/(1 + g) with t = Φ⁻¹(m).

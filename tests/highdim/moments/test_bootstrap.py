@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from jaxmom import Bootstrap, FullSample, Known, Panel, SampleSplit, Spectral, core
-from jaxmom.highdim.moments import bootstrap
-from jaxmom.highdim.preparation import estimate_moments, prepare
+from jaxmom.inference import bootstrap
 from jaxmom.inference.bootstrap import multinomial_counts
 from jaxmom.numerics.blocks import Source
 
@@ -20,7 +19,7 @@ def draw(seed, n=N, p=P, columns=1):
 
 
 def moments(X, W, strategy, variance):
-    return estimate_moments(prepare(X, strategy, None, W.dtype)[1], W, variance)
+    return core.prepare(X, covariance=strategy).moments(W, variance)
 
 
 def test_the_pairs_are_those_of_the_n_by_n_kernel():
@@ -49,8 +48,8 @@ STRATEGIES = {
 def test_it_agrees_with_the_closed_form(name):
     for seed in range(3):
         closed, drawn = (moments(*draw(seed), STRATEGIES[name], v) for v in (None, Bootstrap()))
-        errors = np.sqrt(np.diag(drawn.covariance))
-        np.testing.assert_allclose(errors, np.sqrt(np.diag(closed.covariance)), rtol=0.12)
+        errors = np.sqrt(np.diag(drawn.covariance.matrix))
+        np.testing.assert_allclose(errors, np.sqrt(np.diag(closed.covariance.matrix)), rtol=0.12)
         replicates = np.hstack([x[:, 0] for x in jax.tree.leaves(drawn.replicates)])
         np.testing.assert_allclose(replicates.std(0, ddof=1), errors, rtol=1e-4)
         np.testing.assert_array_equal(drawn.statistics.quadratic, closed.statistics.quadratic)
@@ -59,7 +58,7 @@ def test_it_agrees_with_the_closed_form(name):
 def test_it_gives_the_true_spread_where_resampling_rows_would_double_it():
     fits = [moments(*draw(seed, 100, 300), Known(1.0), Bootstrap(100, seed)) for seed in range(200)]
     spread = np.std([fit.statistics.quadratic for fit in fits])
-    assert np.mean([fit.covariance[-1, -1] for fit in fits]) ** 0.5 == pytest.approx(
+    assert np.mean([fit.covariance.scalar("quadratic") for fit in fits]) ** 0.5 == pytest.approx(
         spread, rel=0.15
     )
 
@@ -67,7 +66,7 @@ def test_it_gives_the_true_spread_where_resampling_rows_would_double_it():
 def test_a_seed_fixes_it():
     first, again, other = (moments(*draw(0), Known(1.0), Bootstrap(seed=s)) for s in (1, 1, 2))
     np.testing.assert_array_equal(first.replicates.quadratic, again.replicates.quadratic)
-    assert first.covariance[-1, -1] != other.covariance[-1, -1]
+    assert first.covariance.scalar("quadratic") != other.covariance.scalar("quadratic")
 
 
 def test_the_coefficients_keep_their_standard_errors():

@@ -51,7 +51,9 @@ def test_the_interval_keeps_what_fiellers_test_keeps():
         kept = grid[
             (ratio - grid) ** 2 <= 1.959964**2 * (noise - 2 * grid * shared + grid**2 * scale)
         ]
-        estimate = Correlation(np.float64(ratio), 0.1, ratio=ratio, relative=(noise, shared, scale))
+        estimate = Correlation(
+            np.float64(ratio), 0.1, z=None, ratio=ratio, relative=(noise, shared, scale)
+        )
         np.testing.assert_allclose(estimate.interval(), [kept.min(), kept.max()], atol=1e-3)
 
 

@@ -34,7 +34,7 @@ def test_terms_give_the_expected_columns(table):
 def test_new_rows_keep_the_fitted_centres_knots_and_levels(table):
     table["dose (mg)"] = table.b
     inputs = build("y ~ center(`dose (mg)`) * site + bs(a, df=4) + C(k)", table)
-    encode = pickle.loads(pickle.dumps(inputs.encode))
+    encode = pickle.loads(pickle.dumps(inputs.encoders["X"]))
     assert_allclose(encode(table.drop(columns="y").iloc[[7, 4]]), inputs.X[[7, 4]])
     with pytest.raises(InputError, match="did not see"):
         encode(table.assign(k=5))
@@ -52,7 +52,7 @@ def test_names_are_looked_up_and_never_evaluated(table, tmp_path):
     for X in ("y ~ .", None, names):
         inputs = check_inputs(X, {"y": None if X == "y ~ ." else "y"}, data=odd)
         assert inputs.names == tuple(names)
-        assert_array_equal(inputs.encode(odd), np.eye(12)[:, :6])
+        assert_array_equal(inputs.encoders["X"](odd), np.eye(12)[:, :6])
     assert check_inputs(odd, {"y": "y"}, adjust=names[0]).adjust_names == (names[0],)
     assert not marker.exists()
 
@@ -79,9 +79,9 @@ def test_missing_values_do_not_pass_through_a_term(table):
     with pytest.raises(InputError, match="'a' is missing in row 3"):
         build("y ~ I(a > 0)", table)
     inputs = build("y ~ center(a)", table, missing="drop")
-    assert inputs.dropped == 1
+    assert inputs.sample.dropped == 1
     assert_allclose(inputs.X[:, 0], table.a.dropna() - table.a.mean())
-    assert build("y ~ b", table, missing="drop").dropped == 0
+    assert build("y ~ b", table, missing="drop").sample.dropped == 0
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_categories_become_dummies_and_new_rows_get_the_same(table):
     inputs = check_inputs(table, {"y": "y"})
     assert inputs.names == ("a", "site[T.v]", "site[T.w]", "b")
     assert_array_equal(inputs.X[:, 1:3], pd.get_dummies(table.site, drop_first=True))
-    encode = pickle.loads(pickle.dumps(inputs.encode))
+    encode = pickle.loads(pickle.dumps(inputs.encoders["X"]))
     assert_array_equal(encode(table.iloc[[2], ::-1]), inputs.X[[2]])
     for new, message in [
         (table.assign(site="z"), "'z' in row 100, a level"),
@@ -85,7 +85,7 @@ def test_categories_become_dummies_and_new_rows_get_the_same(table):
 
 
 def test_an_array_fit_encodes_by_position():
-    encode = check_inputs(X, {"y": Y}).encode
+    encode = check_inputs(X, {"y": Y}).encoders["X"]
     assert_array_equal(encode(X[0]), X[:1])
     assert_array_equal(encode(pd.DataFrame(X)), X)
     with pytest.raises(InputError, match="2 columns, but the fit had 3"):
@@ -99,7 +99,7 @@ def test_every_way_to_adjust_gives_the_same_columns(table, adjust):
     inputs = check_inputs(["a", "b"], {"y": "y"}, adjust=adjust, data=table)
     assert inputs.adjust_names == ("site[T.v]", "site[T.w]")
     assert_array_equal(inputs.adjust, np.tile(np.eye(3)[:, 1:], (4, 1)))
-    assert_array_equal(inputs.encode_adjust(table), inputs.adjust)
+    assert_array_equal(inputs.encoders["adjust"](table), inputs.adjust)
 
 
 def test_a_column_with_another_role_is_not_a_covariate(table):
@@ -147,7 +147,7 @@ def test_rows_are_dropped_on_request_and_counted(table):
     table.loc[101, "a"], table.loc[103, "site"], table.loc[104, "b"] = np.inf, None, np.nan
     inputs = check_inputs(table, {"y": "y"}, adjust="b", missing="drop")
     clean = check_inputs(table.drop([101, 103, 104]), {"y": "y"}, adjust="b")
-    assert inputs.dropped == 3
+    assert inputs.sample.dropped == 3
     assert_array_equal(inputs.X, clean.X)
     assert_array_equal(inputs.adjust, clean.adjust)
     assert_array_equal(inputs.responses["y"].values, clean.responses["y"].values)

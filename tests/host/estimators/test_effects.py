@@ -53,7 +53,7 @@ def test_a_result_is_numpy_and_can_be_pickled(quitting):
 def test_formulas_and_labels_give_the_same_answer(nhefs, quitting):
     table = nhefs.assign(qsmk=np.where(nhefs.qsmk == 1, "yes", "no"))
     fit = jm.treatment_effect("wt82_71 ~ " + " + ".join(nhefs.columns[3:]), "qsmk", data=table)
-    assert fit.ate.value == pytest.approx(quitting.ate.value) and "1 is yes" in fit.summary()
+    assert fit.ate.value == pytest.approx(quitting.ate.value) and "1 = yes" in fit.summary()
 
 
 def test_a_binary_outcome_gets_its_ratios(nhefs):

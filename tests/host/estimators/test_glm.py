@@ -197,7 +197,7 @@ def test_two_populations_contradict_the_identity():
         ({"method": "score", "prevalence": 0.1}, "cannot use prevalence"),
         ({"method": "score", "heavy_tails": True}, "cannot use heavy_tails"),
         ({"index_shape": True, "link": "identity"}, "index_shape needs"),
-        ({"adjust": C, "covariance": jm.SampleSplit()}, "cannot adjust"),
+        ({"adjust": C, "covariance": jm.Panel(X)}, r"Panel\(rows, adjust="),
         ({"adjust": C, "index_mean": 0.0}, "index_mean cannot"),
         ({"prevalence": 1.5}, "between 0 and 1"),
         ({"prevalence": 0.1, "link": "identity"}, "binary"),

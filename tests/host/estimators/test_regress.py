@@ -27,7 +27,7 @@ def test_a_formula_with_categories_weights_and_clusters_matches_statsmodels(mroz
     )
     found = fit.to_frame().loc[peer.params.index]
     np.testing.assert_allclose(found[["value", "se"]], np.c_[peer.params, peer.bse], rtol=1e-6)
-    assert "428 (325 dropped)" in fit.summary()
+    assert "428 (325 with missing values dropped)" in fit.summary()
 
 
 def test_repeated_columns_are_named_and_left_out(mroz):

@@ -19,7 +19,7 @@ def table():
 def test_each_trait_gets_its_link_and_keeps_its_rows(table):
     fit = pickle.loads(pickle.dumps(jm.signal_covariance(table, "ill", "height")))
     text, rows = fit.summary(), table.height.count()
-    assert "ill (1 is yes), logit link, in 1000 rows" in text
+    assert "ill (1 = yes), logit link, in 1000 rows" in text
     assert f"height, identity link, in {rows} rows" in text and "X predicts" not in text
     low, high = fit.correlation.interval()
     assert 0.3 < low < 0.6 < high < 0.9
@@ -50,7 +50,7 @@ def test_bad_input_is_refused_with_its_cause(table):
         ({"link": "logit"}, "logit link needs a response in"),
         ({"link": ["logit"] * 3}, "or a pair"),
         ({"adjust": (table.ill == "yes").rename("visit")}, "'visit' separates the cases of 'ill'"),
-        ({"adjust": table.x0.to_numpy(), "covariance": jm.SampleSplit()}, "cannot adjust"),
+        ({"where": table.ill.isna()}, "leaves no rows"),
     ]:
         with pytest.raises(jm.InputError, match=message):
             jm.signal_covariance(table, "ill", "height", **options)

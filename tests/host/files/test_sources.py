@@ -34,7 +34,7 @@ def whole(source):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(matrices, "STREAMED_ENTRIES", 0)
+    monkeypatch.setattr(sources, "STREAMED_ENTRIES", 0)
     properties = {"iid": IDS, "sid": NAMES, "pheno": 1 + np.arange(N) % 2}
     bed_reader.to_bed(tmp_path / "g.bed", CALLS, properties=properties)
     np.save(tmp_path / "g.npy", filled(CALLS))
@@ -67,7 +67,7 @@ def test_a_parquet_file_may_hold_its_responses(folder):
     assert_array_equal(inputs.responses["y"].values, Y)
     with pytest.raises(InputError, match="'x0' is missing in row 3"):
         locate_non_finite(inputs)
-    assert check_inputs(path, {"y": "y"}, adjust="site", missing="drop").dropped == 2
+    assert check_inputs(path, {"y": "y"}, adjust="site", missing="drop").sample.dropped == 2
     with pytest.raises(InputError, match="'site' holds"):
         whole(check_inputs(path, {"y": "y"}).X)
 
@@ -83,7 +83,7 @@ def test_phenotypes_are_matched_by_id(folder):
     kept = np.delete(np.arange(N), [2, 5])
     assert_allclose(inputs.responses["y"].values, Y[kept])
     assert_array_equal(inputs.adjust[:, 0], kept)
-    assert inputs.dropped == 2 and "3 missing calls" in inputs.notes[0]
+    assert inputs.sample.dropped == 2 and "3 missing calls" in inputs.notes[0]
 
     series = pd.Series(Y, IDS).iloc[::-1]
     assert_array_equal(check_inputs(folder / "g.bed", {"y": series}).responses["y"].values, Y)
@@ -97,7 +97,7 @@ def test_phenotypes_are_matched_by_id(folder):
 
 
 def test_small_files_are_loaded_with_their_names(folder, monkeypatch):
-    monkeypatch.setattr(matrices, "STREAMED_ENTRIES", N * P)
+    monkeypatch.setattr(sources, "STREAMED_ENTRIES", N * P)
     for suffix in ("npy", "parquet", "bed"):
         inputs = check_inputs(folder / f"g.{suffix}", {"y": Y})
         assert isinstance(inputs.X, np.ndarray) and inputs.names == tuple(NAMES)

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmom as jm
-from jaxmom.host.files import matrices
-from jaxmom.numerics import blocks, columns
+from jaxmom.host.files import sources
+from jaxmom.numerics import blocks
 
 N, P = 120, 30
 RNG = np.random.default_rng(0)
@@ -20,9 +20,8 @@ Y = (X - 1) @ RNG.normal(size=P) / 3 + RNG.normal(size=N)
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(matrices, "STREAMED_ENTRIES", 0)
-    for driver in (blocks, columns):
-        monkeypatch.setattr(driver, "_CHUNK", N * P // 3, raising=False)
+    monkeypatch.setattr(sources, "STREAMED_ENTRIES", 0)
+    monkeypatch.setattr(blocks, "_CHUNK", N * P // 3)
     bed_reader.to_bed(tmp_path / "g.bed", CALLS)
     np.save(tmp_path / "g.npy", X)
     pd.DataFrame(X).add_prefix("x").to_parquet(tmp_path / "g.parquet", row_group_size=50)

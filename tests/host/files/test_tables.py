@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from jaxmom.errors import InputError
-from jaxmom.host.files.tables import read_table, write_table
+from jaxmom.host.files.tables import read_table
+from jaxmom.host.files.writing import write_table
 
 CLEAN = 'quit,dose (mg),site\nyes,1234.5,São Paulo\nno,,None\nyes,-0.25,"a, b"\n'
 TABLE = pd.DataFrame(

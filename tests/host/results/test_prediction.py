@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
 
 import jaxmom as jm
-from jaxmom.host import memory
+from jaxmom.host import resources
 from jaxmom.host.results import prediction
 
 N, P = 400, 100
@@ -193,7 +193,7 @@ def test_new_rows_are_checked(monkeypatch):
             fit.predict(rows)
     with pytest.raises(jm.InputError, match="no fixed covariates"):
         fit.predict(NEW, adjust=NEW_Y)
-    monkeypatch.setattr(memory, "capacity", lambda: 1000)
+    monkeypatch.setattr(resources, "capacity", lambda: 1000)
     with pytest.raises(jm.InputError, match="Prediction from 400 rows"):
         other.predict(NEW)
 

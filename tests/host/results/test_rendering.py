@@ -59,7 +59,7 @@ def test_controls_and_wide_characters_keep_the_columns_straight():
 
 
 def test_a_long_table_shows_its_strongest_rows():
-    text = summary("t", {}, [table("Coefficients", COEF)], max_rows=2)
+    text = summary("t", {}, [table("Coefficients", COEF).shortened(2)])
     assert "top 2 of 4" in text and "<b>" in text and "dose (mg)" in text and "=1+1" not in text
 
 

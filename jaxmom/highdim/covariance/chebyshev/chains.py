@@ -5,11 +5,12 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxmom.errors import InputError
 from jaxmom.highdim.covariance.chebyshev.chain_terms import (
     MAX_ORDER,
     Edge,
@@ -24,7 +25,7 @@ from jaxmom.numerics.arrays import float_type, matmul
 from jaxmom.numerics.compilation import stage
 
 
-def chain_statistics(gram: Any, left: Any, right: Any, max_order: int) -> Array:
+def chain_statistics(gram: ArrayLike, left: ArrayLike, right: ArrayLike, max_order: int) -> Array:
     """The U-statistics of orders 2 to `max_order`, which the poster's (11) combines.
 
     The one of order m is the mean, over all m-tuples of distinct indices, of
@@ -44,12 +45,12 @@ def chain_statistics(gram: Any, left: Any, right: Any, max_order: int) -> Array:
     dtype = float_type(gram, left, right)
     gram, left, right = (jnp.asarray(x, dtype) for x in (gram, left, right))
     if left.ndim != 1 or right.shape != left.shape or gram.shape != left.shape * 2:
-        raise ValueError(
+        raise InputError(
             "gram must be n x n, and left and right vectors of length n; got shapes "
             f"{gram.shape}, {left.shape} and {right.shape}."
         )
     if max_order not in range(2, min(MAX_ORDER, len(left)) + 1):
-        raise ValueError(
+        raise InputError(
             f"max_order must be a whole number from 2 to {MAX_ORDER}, and at most the "
             f"{len(left)} rows; got {max_order!r}."
         )
@@ -58,7 +59,7 @@ def chain_statistics(gram: Any, left: Any, right: Any, max_order: int) -> Array:
 
 @functools.partial(stage, static=(3,))
 def _statistics(gram: Array, left: Array, right: Array, max_order: int) -> Array:
-    evaluator, ends = _Evaluator(gram), jnp.stack([left, right])
+    evaluator, ends = _Evaluator(gram, len(gram)), jnp.stack([left, right])
     statistics = []
     for order in range(2, max_order + 1):
         total = jnp.zeros((), gram.dtype)
@@ -73,9 +74,12 @@ def _statistics(gram: Array, left: Array, right: Array, max_order: int) -> Array
     return jnp.stack(statistics)
 
 
-def chain_kernels(gram: Array, max_order: int) -> list[Array]:
-    """For each order from 2, the symmetric K with which the statistic is leftᵀ·K·right."""
-    evaluator, kernels = _Evaluator(gram), []
+def chain_kernels(gram: Array, max_order: int, size: Array | float | None = None) -> list[Array]:
+    """For each order from 2, the symmetric K with which the statistic is leftᵀ·K·right.
+
+    With a `size`, only that many rows count, and the others are 0.
+    """
+    evaluator, kernels = _Evaluator(gram, len(gram) if size is None else size), []
     for order in range(2, max_order + 1):
         parts = (
             evaluator.scale(first if last is None else matmul(first, last), weight, axis=1)
@@ -89,14 +93,14 @@ def chain_kernels(gram: Array, max_order: int) -> list[Array]:
 class _Evaluator:
     """Turns expressions into arrays, forming each matrix product once."""
 
-    def __init__(self, gram: Array) -> None:
-        self.size, self.apart = len(gram), ~jnp.eye(len(gram), dtype=bool)
+    def __init__(self, gram: Array, size: Array | float) -> None:
+        self.size, self.apart = size, ~jnp.eye(len(gram), dtype=bool)
         # Dividing each edge by n keeps long chains within float32's range.
         self.known: dict[Expression, Array] = {Edge(): jnp.where(self.apart, gram / self.size, 0)}
 
-    def factor(self, order: int) -> float:
+    def factor(self, order: int) -> Array | float:
         """What turns a sum over chains of those edges into a mean."""
-        return self.size ** (order - 1) / math.perm(self.size, order)
+        return math.prod(self.size / (self.size - k) for k in range(order)) / self.size
 
     def parts(self, order: int) -> Iterator[tuple[Array, Array | None, Weight]]:
         """`half_kernel` as a sum of first·last·diag(weight), with one part for each ending."""

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmom.numerics.arrays import matmul, safe_divide
+from jaxmom.numerics.linalg import null_level
 from jaxmom.numerics.pytrees import pytree
-from jaxmom.numerics.symmetric import null_level
 
 # Estimates are rounded to this many steps in a doubling, so that they have no derivative.
 _STEPS = 16
@@ -42,30 +42,31 @@ class Spectrum:
         return (self.least_variance > room) | (self.least_high > high * slack)
 
 
-def estimate_spectrum(gram: Array, p: Array) -> Spectrum:
-    """The `Spectrum` from ZZᵀ, where Z has independent rows of mean 0 and p columns.
+def estimate_spectrum(gram: Array, n: Array | float, p: Array) -> Spectrum:
+    """The `Spectrum` from ZZᵀ, where Z has p columns, n independent rows of mean 0, and zeros.
 
     The lower end comes from the two-point distribution that has the eigenvalues' moments. A single
     large eigenvalue hardly moves those, yet a polynomial explodes there. So the upper end is the
     largest eigenvalue that could have given the sample's top one.
     """
-    gram, n = lax.stop_gradient(gram), len(gram)
+    gram = lax.stop_gradient(gram)
     mean = jnp.trace(gram) / (n * p)
     gram = gram * safe_divide(1, n * mean)
     sample = jnp.linalg.eigvalsh(gram)
-    top = sample[-1]
+    top, from_top = sample[-1], jnp.arange(len(gram), 0, -1, dtype=gram.dtype)
+    used = from_top <= n
     # A spike ℓ gives the sample eigenvalue at which the others' Stieltjes transform is 1/ℓ. Its
     # nearest neighbours would only add noise.
-    high = jnp.clip(1 / (1 / (top - sample[:-3])).mean(), 1, top)
+    high = jnp.clip(1 / (1 / (top - sample)).mean(where=used & (from_top > 3)), 1, top)
 
-    variance, third = _central_moments(gram, p)
+    variance, third = _central_moments(gram, n, p)
     variance = jnp.maximum(variance, 0)
     scatter = p / n * (1 + variance) + variance
     noise = 2 * scatter / p
     # The other eigenvalues' variance, and their third moment over it, unless that is only noise.
     rest = jnp.maximum(variance - (high - 1) ** 2 / p, 0) + noise
     skew = _nearest(0, third - (high - 1) ** 3 / p, 8 * scatter**1.5 / p) / rest
-    t, resolvent = _resolvent(sample, p)
+    t, resolvent = _resolvent(sample, used, p)
     # The resolvent sees small eigenvalues better. It implies this skew for two points.
     excess = jnp.maximum((1 + t) ** 2 * (resolvent * (1 + t) - 1), 0) + noise
     implied = (1 + t) * (rest / excess - 1) + rest / (1 + t)
@@ -74,10 +75,10 @@ def estimate_spectrum(gram: Array, p: Array) -> Spectrum:
     low = node * jnp.maximum(node, _REACH)
 
     # With p < n, the sample's smallest eigenvalue brackets the true one.
-    nonzero = sample > null_level(sample)
-    smallest, ratio = jnp.where(nonzero, sample, top).min(), nonzero.mean(dtype=gram.dtype)
+    nonzero = used & (sample > null_level(sample))
+    smallest, ratio = jnp.where(nonzero, sample, top).min(), nonzero.sum(dtype=gram.dtype) / n
     bracketed = jnp.clip(low, smallest, smallest / (1 - ratio**0.5) ** 2)
-    low = jnp.clip(jnp.where(nonzero.all(), low, bracketed), high / 1000, 1)
+    low = jnp.clip(jnp.where((nonzero == used).all(), low, bracketed), high / 1000, 1)
     return Spectrum(
         _round(mean * low, jnp.floor),
         _round(mean * high, jnp.ceil),
@@ -88,19 +89,18 @@ def estimate_spectrum(gram: Array, p: Array) -> Spectrum:
     )
 
 
-def _central_moments(gram: Array, p: Array) -> tuple[Array, Array]:
+def _central_moments(gram: Array, n: Array | float, p: Array) -> tuple[Array, Array]:
     """Unbiased means of (x − 1)² and (x − 1)³, from cycles of distinct rows in ZZᵀ/n."""
-    n = len(gram)
-    edge = jnp.where(jnp.eye(n, dtype=bool), 0, gram)
+    edge = jnp.where(jnp.eye(len(gram), dtype=bool), 0, gram)
     second = (edge**2).sum() / p * (n / (n - 1))
     third = (matmul(edge, edge) * edge).sum() / p * (n * n / ((n - 1) * (n - 2)))
     return second - 1, third - 3 * second + 2
 
 
-def _resolvent(sample: Array, p: Array) -> tuple[Array, Array]:
+def _resolvent(sample: Array, used: Array, p: Array) -> tuple[Array, Array]:
     """Some t > 0, and the mean of 1/(x + t) over Σ's eigenvalues, by Marchenko and Pastur."""
-    t = 1 / (1 / (sample + _RIDGE)).mean()
-    return t, (1 - (sample / (sample + _RIDGE)).sum() / p) / t
+    t = 1 / (1 / (sample + _RIDGE)).mean(where=used)
+    return t, (1 - (sample / (sample + _RIDGE)).sum(where=used) / p) / t
 
 
 def _nearest(default: Array | float, measured: Array, margin: Array) -> Array:

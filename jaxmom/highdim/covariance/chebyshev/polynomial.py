@@ -31,7 +31,9 @@ def inverse_polynomials(low: Array, high: Array, max_degree: int) -> tuple[Array
     return -residual[:, 1:], (1 - low * inverse_roots).prod(1)
 
 
-def best_degree(coefficients: Array, bias: Array, spectrum: Spectrum, n: int, p: Array) -> Array:
+def best_degree(
+    coefficients: Array, bias: Array, spectrum: Spectrum, n: Array | float, p: Array
+) -> Array:
     """The degree with the shortest interval, bias included, when Q is half of S.
 
     Args:
@@ -41,10 +43,12 @@ def best_degree(coefficients: Array, bias: Array, spectrum: Spectrum, n: int, p:
     """
     power, order = np.indices(coefficients.shape)
     binomials = np.vectorize(math.comb)(power, order).astype(bias.dtype)
-    taylor = matmul(coefficients, binomials * spectrum.mean ** np.maximum(power - order, 0))
+    taylor = matmul(
+        coefficients, binomials * spectrum.mean ** np.maximum(power - order, 0).astype(bias.dtype)
+    )
     # The part of Q̂ that takes k + 2 rows at once has variance 2·taylor_k²·(tr Σ²/n)^{k+1}·S²/n.
     growth = p * (spectrum.mean**2 + spectrum.deviation**2) / n
-    variance = 2 / n * (1 + matmul(taylor**2, growth ** (order[0] + 1)))
+    variance = 2 / n * (1 + matmul(taylor**2, growth ** (order[0] + 1).astype(bias.dtype)))
     # Each degree doubles the work, so it must gain a little.
     length = (bias / 2 + 2 * variance**0.5) * (1 + 0.02 * order[0]).astype(bias.dtype)
     return jnp.argmin(jnp.where(bias <= jnp.maximum(LARGEST_BIAS, bias[-1]), length, jnp.inf))
@@ -53,5 +57,7 @@ def best_degree(coefficients: Array, bias: Array, spectrum: Spectrum, n: int, p:
 def adaptation(coefficients: Array, spectrum: Spectrum) -> Array:
     """`Traces.adaptation`: 1 less the slope of x·P(x) in log x, averaged over the spectrum."""
     x = spectrum.mean + spectrum.deviation * jnp.array([-1, 1], coefficients.dtype)
-    slope = jnp.polyval((coefficients * jnp.arange(1, len(coefficients) + 1))[::-1], x)
+    slope = jnp.polyval(
+        (coefficients * jnp.arange(1, len(coefficients) + 1, dtype=x.dtype))[::-1], x
+    )
     return jnp.clip(1 - (x * x * slope).mean() / spectrum.mean, 0, 2)

@@ -1,18 +1,15 @@
 """X as at most min(n, p) standardised features, on which a ridge regression is the same."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.preparation import is_wide
 from jaxmom.numerics.arrays import matmul
 from jaxmom.numerics.blocks import Matrix, staged
 from jaxmom.numerics.columns import scan_columns
+from jaxmom.numerics.products import PRODUCT_BLOCK, gram, join_strips, lower_strips
 from jaxmom.numerics.pytrees import pytree
-from jaxmom.numerics.symmetric import join_strips, lower_strips, standardise
-
-# Columns in a block of the Gram product.
-_PRODUCT_COLUMNS = 2048
 
 
 @pytree
@@ -31,8 +28,8 @@ class Features:
     products: Array
     scales: Array
     loadings: Array
-    lower: Any = None
-    rank: Any = None
+    lower: Array | None = None
+    rank: Array | None = None
 
     @property
     def wide(self) -> bool:
@@ -40,38 +37,33 @@ class Features:
         return self.lower is None
 
     @staged
-    def coefficients(self, X: Matrix, basis: Array, weights: Array) -> Array:
+    def coefficients(self, X: Matrix, rows: Rows, weights: Array) -> Array:
         """The K x p coefficients of X that give the same index as K x r `weights` of features."""
         if not self.wide:
             return weights * self.scales[None]
         dual = lax.linalg.triangular_solve(self.values, weights.T, left_side=True, lower=False)
-        return scan_columns(_back_block, X, (basis, dual), dtype=basis.dtype)[1].T
+        return scan_columns(_back_block, X, (rows, dual), dtype=rows.dtype)[1].T
 
 
-def is_wide(n: int, p: int, c: int) -> bool:
-    """Whether least squares on p columns and c fixed covariates leaves under two residuals."""
-    return p > n - c - 2
-
-
-def memory(n: int, p: int, c: int) -> int:
+def feature_memory(n: int, p: int, c: int) -> int:
     """About how many floats the features and a regression on them hold at once, beside X."""
     return 6 * n * n if is_wide(n, p, c) else 5 * p * p + 2 * n * p
 
 
 @staged
-def make_features(X: Matrix, basis: Array) -> Features:
+def make_features(X: Matrix, rows: Rows) -> Features:
     """The features of X, in one pass over its columns."""
-    if not is_wide(X.shape[0], X.shape[1], basis.shape[1]):
-        _, (values, scales, loadings) = scan_columns(_tall_block, X, basis, dtype=basis.dtype)
-        products = join_strips(lower_strips(values))
+    if not is_wide(X.shape[0], X.shape[1], rows.width):
+        _, (values, scales, loadings) = scan_columns(_tall_block, X, rows, dtype=rows.dtype)
+        products = gram(values)
         lower = cholesky(products)
-        pivots = jnp.diag(lower) ** 2 > jnp.finfo(basis.dtype).eps ** 0.6 * len(basis)
-        return Features(values, products, scales, loadings, lower, pivots.sum().astype(basis.dtype))
+        pivots = jnp.diag(lower) ** 2 > jnp.finfo(rows.dtype).eps ** 0.6 * rows.count
+        return Features(values, products, scales, loadings, lower, pivots.sum().astype(rows.dtype))
     strips, (scales, loadings) = scan_columns(
-        _wide_block, X, basis, dtype=basis.dtype, least=_PRODUCT_COLUMNS
+        _wide_block, X, rows, dtype=rows.dtype, least=PRODUCT_BLOCK
     )
     values = cholesky(join_strips(strips)).T
-    return Features(values, join_strips(lower_strips(values)), scales, loadings)
+    return Features(values, gram(values), scales, loadings)
 
 
 def cholesky(matrix: Array, ridge: Array | float = 0) -> Array:
@@ -82,16 +74,16 @@ def cholesky(matrix: Array, ridge: Array | float = 0) -> Array:
     return lax.linalg.cholesky(shifted.T, symmetrize_input=False)
 
 
-def _tall_block(columns: Array, _: Any, basis: Array) -> tuple[None, tuple[Array, Array, Array]]:
-    values, scales = standardise(columns, basis)
-    return None, (values, scales, matmul(columns, basis) / len(basis))
+def _tall_block(columns: Array, _: None, rows: Rows) -> tuple[None, tuple[Array, Array, Array]]:
+    values, scales, loadings = rows.standardise(columns.T)
+    return None, (values.T, scales, loadings.T)
 
 
-def _wide_block(columns: Array, _: Any, basis: Array) -> tuple[list[Array], tuple[Array, ...]]:
-    values, *rest = _tall_block(columns, None, basis)[1]
+def _wide_block(columns: Array, _: None, rows: Rows) -> tuple[list[Array], tuple[Array, ...]]:
+    values, *rest = _tall_block(columns, None, rows)[1]
     return lower_strips(values.T), tuple(rest)
 
 
-def _back_block(columns: Array, _: Any, shared: tuple[Array, Array]) -> tuple[None, Array]:
-    values, scales = standardise(columns, shared[0])
-    return None, scales[:, None] * matmul(values, shared[1])
+def _back_block(columns: Array, _: None, shared: tuple[Rows, Array]) -> tuple[None, Array]:
+    values, scales = shared[0].standardise(columns.T)[:2]
+    return None, scales[:, None] * matmul(values.T, shared[1])

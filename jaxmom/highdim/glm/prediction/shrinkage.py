@@ -6,7 +6,7 @@ so sets a penalty. The index of a new row is then N(η, v), and the prediction i
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,9 @@ from jax import Array, lax
 from jaxmom.highdim.glm.prediction.features import Features, cholesky
 from jaxmom.highdim.index.inversion import Solution, invert
 from jaxmom.highdim.index.moment_map import MomentMap
+from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Statistics
+from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.status import Status
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import matmul, safe_sqrt
@@ -65,22 +67,7 @@ class Posterior:
     status: Array
 
 
-@stage
-def least_squares_statistics(features: Features, y: Array) -> tuple[Statistics, Array]:
-    """`FullSample`'s statistics with no fixed covariates, and a rough covariance of S and Q̂.
-
-    This spares a caller who wants only predictions a second Gram matrix, and every leverage.
-    """
-    w, free = y - y.mean(), len(y) - 1
-    slopes = jax.scipy.linalg.cho_solve((features.lower, True), matmul(features.values, w))
-    spare = free - features.rank
-    total, left = w**2 / free, (w - matmul(slopes, features.values)) ** 2 / spare
-    rows = jnp.stack([total, total - left])
-    spread, quadratic = rows.sum(1).reshape(2, 1, 1)
-    return Statistics(y.mean().reshape(1, 1), spread, quadratic), jnp.cov(rows) * free**2 / spare
-
-
-def estimate_prior(moment_map: MomentMap, statistics: Statistics, covariance: Array) -> Prior:
+def estimate_prior(moment_map: MomentMap, statistics: Statistics, covariance: Covariance) -> Prior:
     """The `Prior` of one response. If the signal is infinite, Q steps back one standard error."""
     mean, quadratic = _target(moment_map, statistics, covariance, None)
     found = invert(moment_map, mean, quadratic)
@@ -90,25 +77,27 @@ def estimate_prior(moment_map: MomentMap, statistics: Statistics, covariance: Ar
 
 @stage
 def _target(
-    moment_map: MomentMap, statistics: Statistics, covariance: Array, found: Solution | None
+    moment_map: MomentMap, statistics: Statistics, covariance: Covariance, found: Solution | None
 ) -> tuple[Array, Array]:
     mean, quadratic = statistics.mean[:, 0], statistics.quadratic[0, 0]
     quadratic = jnp.minimum(quadratic, statistics.spread[0, 0])
     if found is None:
         return mean, quadratic
     supremum = moment_map(found.location, found.signal, mean).quadratic
-    below = supremum - jnp.clip(safe_sqrt(covariance[-1, -1]), supremum / 100, supremum / 2)
+    below = supremum - jnp.clip(
+        safe_sqrt(covariance.scalar("quadratic")), supremum / 100, supremum / 2
+    )
     return mean, jnp.where(found.status == Status.SATURATED, below, quadratic)
 
 
 @stage
 def _prior(
-    moment_map: MomentMap, statistics: Statistics, covariance: Array, found: Solution
+    moment_map: MomentMap, statistics: Statistics, covariance: Covariance, found: Solution
 ) -> Prior:
     point, spread = (found.location, found.signal, statistics.mean[:, 0]), statistics.spread[0, 0]
-    implied = moment_map(*point)
+    implied, one = moment_map(*point), jnp.ones_like(spread)
     # Noise that cannot be told from 0 is taken to be one standard error of S − Q.
-    least = safe_sqrt(covariance[-1, -1] - 2 * covariance[-1, -2] + covariance[-2, -2])
+    least = safe_sqrt(covariance.variance({"spread": one, "quadratic": -one}))
     least = jnp.clip(least, 100 * jnp.finfo(spread.dtype).eps * spread, spread)
     linear_noise = jnp.maximum(spread - implied.quadratic, least)
     noise = jnp.maximum(spread * (1 - moment_map.explained(*point, spread, 0)), least)
@@ -130,7 +119,7 @@ class _Penalty(NamedTuple):
     spare: Array
 
 
-def _choose_penalty(features: Features, prior: Prior, w: Array, free: int) -> _Penalty:
+def _choose_penalty(features: Features, prior: Prior, w: Array, free: Array | float) -> _Penalty:
     """Spreads the signal evenly over X's columns, or else over its whitened directions.
 
     The first is ridge regression. The second shrinks least squares by signal/(signal + noise), and
@@ -147,7 +136,7 @@ def _choose_penalty(features: Features, prior: Prior, w: Array, free: int) -> _P
     def fitted_squares(lower: Array) -> Array:
         return (jax.scipy.linalg.solve_triangular(lower, sums, lower=True) ** 2).sum()
 
-    if not features.wide:
+    if features.lower is not None and features.rank is not None:
         plain, rank = features.lower, features.rank
         gain = free / (ratio * rank)
         # Each is −2·log-likelihood in the linear model, up to the same constant.
@@ -165,18 +154,18 @@ def _choose_penalty(features: Features, prior: Prior, w: Array, free: int) -> _P
 
 
 @functools.partial(stage, hot=True)
-def shrink(link: Link, features: Features, basis: Array, y: Array, prior: Prior) -> Posterior:
+def shrink(link: Link, features: Features, rows: Rows, y: Array, prior: Prior) -> Posterior:
     """The posterior under the prior, which is rescaled only if the coefficients contradict it.
 
     That happens where the index is far from normal, or lies along X's top principal components.
     """
-    c = basis.shape[1]
-    w = y - expectations(link, matmul(basis, prior.location), prior.signal, 1)[0]
+    y = rows.keep(y.astype(rows.dtype))
+    w = rows.keep(y - expectations(link, matmul(rows.basis, prior.location), prior.signal, 1)[0])
 
     def refit(state: _Round) -> _Round:
         scaled = dataclasses.replace(prior, signal=state.signal)
-        penalty = _choose_penalty(features, scaled, w, len(y) - c)
-        posterior = _solve(link, features.values, basis, y, scaled, penalty, state.posterior)
+        penalty = _choose_penalty(features, scaled, w, rows.free)
+        posterior = _solve(link, features.values, rows, y, scaled, penalty, state.posterior)
         # Under the prior, the squared weights are a chi-square on `used` degrees of freedom.
         squares = penalty.ridge * (posterior.weights**2).sum() * prior.slope**2 / prior.noise
         excess = squares / penalty.used
@@ -200,23 +189,25 @@ class _Round(NamedTuple):
 
 
 def _solve(
-    link: Link, Z: Array, basis: Array, y: Array, prior: Prior, penalty: _Penalty, start: Posterior
+    link: Link, Z: Array, rows: Rows, y: Array, prior: Prior, penalty: _Penalty, start: Posterior
 ) -> Posterior:
     """Solves the score equations Z·(y − f₀(η, v)) = f₁·penalty·β, with the basis unpenalised.
 
     With f₀(η, v) in place of φ(η), β is the mean of a normal approximation to the posterior.
     """
-    n, c = basis.shape
+    basis, n, c = rows.basis, rows.count, rows.width
     missed = prior.noise * penalty.used / prior.slope**2
-    within, beyond = (jnp.minimum(missed / rows, prior.signal) for rows in (n - c, penalty.spare))
+    within, beyond = (
+        jnp.minimum(missed / free, prior.signal) for free in (rows.free, penalty.spare)
+    )
 
     def index(x: Array) -> tuple[Array, Array]:
         shrunk = matmul(x[c:], Z)
         return matmul(basis, x[:c]) + shrunk, shrunk
 
-    def penalised(x: Array, shrunk: Array, rows: Array) -> Array:
-        on_features = matmul(Z, rows + penalty.uniform * shrunk) + penalty.ridge * x[c:]
-        return jnp.concatenate([matmul(rows, basis), on_features])
+    def penalised(x: Array, shrunk: Array, terms: Array) -> Array:
+        on_features = matmul(Z, rows.keep(terms) + penalty.uniform * shrunk) + penalty.ridge * x[c:]
+        return jnp.concatenate([matmul(terms, basis), on_features])
 
     def evaluate(x: Array) -> tuple[Array, Array]:
         eta, shrunk = index(x)
@@ -242,7 +233,7 @@ def _solve(
 
 
 @functools.partial(stage, static=(3,), hot=True)
-def expectations(link: Link, index: Array, variance: Any, count: int) -> list[Array]:
+def expectations(link: Link, index: Array, variance: Array, count: int) -> list[Array]:
     """f₀, f₁, … at each element of the vector `index`, in bounded memory. f₀ is the prediction."""
     if len(index) <= _BATCH:
         return link.expectations(index, jnp.broadcast_to(variance, index.shape), count)

@@ -1,0 +1,90 @@
+"""The part of `Moments` whose size is fixed, so that what follows compiles once for any n and p."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.sampling import first_order_covariance, normal_covariance
+from jaxmom.highdim.moments.seam import Influence, Moments, Statistics
+from jaxmom.inference.covariance import Covariance
+from jaxmom.inference.status import Status
+from jaxmom.numerics.compilation import stage
+from jaxmom.numerics.pytrees import pytree
+
+
+@pytree
+class Evidence:
+    """The statistics, and their uncertainty.
+
+    Attributes:
+        statistics, covariance, bias, status, replicates: as in `Moments`, with 0 for None in the
+            bias and the status, so that every strategy shares one compilation.
+        degenerate: as in `Influence`.
+        size: n.
+        floor: if `covariance` is not positive semidefinite, one that is, and below whose variance
+            no combination's may fall. Otherwise None.
+    """
+
+    statistics: Statistics
+    covariance: Covariance
+    bias: Array
+    status: Array
+    replicates: Statistics | None
+    degenerate: Array
+    size: Array
+    floor: Covariance | None = None
+
+    def widened(self) -> Covariance:
+        """The covariance, with the bound on Q̂'s bias counted as one more standard error of it."""
+        doubt = self.bias**2 * normal_covariance(self.statistics.quadratic) / 2
+        return self.covariance.add("quadratic", "quadratic", doubt)
+
+    def response(self, k: int) -> "Evidence":
+        """The evidence on one of the responses alone."""
+        shape = self.statistics.spread.shape
+        own, pair = slice(k, None, shape[0]), np.array([np.ravel_multi_index((k, k), shape)])
+        return dataclasses.replace(
+            self,
+            statistics=self.statistics.response(k),
+            covariance=self.covariance.select(mean=own, spread=pair, quadratic=pair),
+            replicates=None,
+            degenerate=self.degenerate[pair][:, pair],
+        )
+
+
+def evidence_of(rows: Rows, moments: Moments, clipped: bool = True) -> Evidence:
+    """The `Evidence` in these moments.
+
+    Args:
+        rows, moments: from a strategy, or a bootstrap.
+        clipped: whether the covariance stays positive semidefinite. With several responses, that
+            adds noise to every variance, which a floor on each estimate's own variance does not.
+    """
+    covariance, floor = moments.covariance, None
+    if not clipped and moments.replicates is None:
+        covariance, floor = _unclipped(rows, moments.influence)
+    scalar: Any = np.dtype(rows.dtype).type
+    return Evidence(
+        moments.statistics,
+        covariance,
+        scalar(0) if moments.bias is None else moments.bias,
+        np.int32(Status.OK) if moments.status is None else moments.status,  # pyright: ignore
+        moments.replicates,
+        moments.influence.degenerate,
+        scalar(rows.count) if rows.mask is None else rows.count,  # pyright: ignore
+        floor,
+    )
+
+
+@stage
+def _unclipped(rows: Rows, influence: Influence) -> tuple[Covariance, Covariance]:
+    first_order = first_order_covariance(rows, influence)
+    empty = first_order.with_matrix(jnp.zeros_like(first_order.matrix))
+    total, floor = (
+        x.add("quadratic", "quadratic", influence.degenerate) for x in (first_order, empty)
+    )
+    return total, floor

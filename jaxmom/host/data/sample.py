@@ -1,0 +1,202 @@
+"""Chooses the rows of any fit: aligns the arguments, and applies `where=` and `missing=`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxmom.errors import InputError
+from jaxmom.host.data.parts import (
+    Part,
+    RowLabels,
+    align,
+    as_part,
+    bad_value,
+    incomplete_rows,
+    is_frame,
+    require_finite,
+    row_label,
+    to_host,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """What the user said about the rows. `where`, `weights` and `clusters` may name columns.
+
+    Attributes:
+        missing: "raise", "drop", or "keep" where the estimator allows it.
+        unobserved: the roles in which NaN means unobserved, and stays.
+        consecutive: whether the rows are in time order, so that none in the middle may be dropped.
+    """
+
+    missing: str = "raise"
+    where: Any = None
+    weights: Any = None
+    clusters: Any = None
+    unobserved: Collection[str] = ()
+    consecutive: bool = False
+
+    def check(self, *others: str) -> None:
+        """Refuses a `missing` that is neither "raise" nor "drop", nor one of `others`."""
+        *first, last = map(repr, ("raise", "drop", *others))
+        if self.missing not in ("raise", "drop", *others):
+            raise InputError(f"missing must be {', '.join(first)} or {last}, not {self.missing!r}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Rows that are aligned with each other, with their weights and clusters.
+
+    Attributes:
+        parts: the data.
+        rows: the rows' labels or original positions.
+        dropped, masked: how many rows `missing="drop"` removed, and how many `where=` did.
+        weights: non-negative floats, or None.
+        clusters: codes 0, 1, …, or None.
+    """
+
+    parts: list[Part]
+    rows: RowLabels
+    dropped: int
+    masked: int
+    weights: np.ndarray | None
+    clusters: np.ndarray | None
+
+    @property
+    def size(self) -> int:
+        """n."""
+        return self.parts[0].values.shape[0]
+
+    @property
+    def cluster_count(self) -> int | None:
+        """How many clusters there are, if any."""
+        return None if self.clusters is None else int(self.clusters.max()) + 1
+
+    def describe(self) -> str:
+        """How many rows there are, and how many were left out."""
+        gone = {"with missing values dropped": self.dropped, "left out by where=": self.masked}
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in gone.items() if count)
+        return f"{self.size:,}" + (f" ({reasons})" if reasons else "")
+
+
+def draw_sample(parts: list[Part], table: object, selection: Selection) -> Sample:
+    """The `Sample` of these parts. Names in the selection are looked up in `table`."""
+    given = {role: getattr(selection, role) for role in ("where", "weights", "clusters")}
+    extra = [_column(role, value, table) for role, value in given.items() if value is not None]
+    aligned, rows = align(parts + extra)
+    total, dropping = aligned[0].values.shape[0], selection.missing == "drop"
+    where = aligned[len(parts)] if selection.where is not None else None
+    chosen = np.ones(total, bool) if where is None else _mask(where, rows, dropping)
+    kept = np.flatnonzero(chosen)
+    if dropping:
+        required = [part for part in aligned if part.role not in selection.unobserved]
+        complete = _complete_rows(required, chosen)
+        if selection.consecutive and np.ptp(complete) >= len(complete):
+            raise InputError("lags= needs consecutive rows, but rows in the middle are missing.")
+        kept = kept[complete]
+    aligned = [part for part in aligned if part is not where]
+    if len(kept) < total:
+        aligned, rows = [part.take(kept) for part in aligned], kept if rows is None else rows[kept]
+    found = {part.role: aligned.pop() for part in extra[::-1] if part.role != "where"}
+    weights = _weights(found["weights"], rows) if "weights" in found else None
+    clusters = _clusters(found["clusters"].values, rows, weights) if "clusters" in found else None
+    count = int(chosen.sum())
+    return Sample(aligned, rows, count - len(kept), total - count, weights, clusters)
+
+
+def working_dtype(asked: DTypeLike | None, stored: Iterable[np.dtype]) -> np.dtype:
+    """The type to compute in: `asked`, or else float64 unless every float stored is float32."""
+    if asked is None:
+        floats = {dtype.itemsize for dtype in stored if dtype.kind == "f"}
+        return np.dtype(np.float32 if floats == {4} else np.float64)
+    with contextlib.suppress(TypeError):
+        if np.dtype(asked) in (np.float32, np.float64):
+            return np.dtype(asked)
+    raise InputError(f"dtype must be float32 or float64, not {asked!r}.")
+
+
+def as_floats(part: Part, rows: RowLabels, dtype: DTypeLike) -> np.ndarray:
+    """A part's numbers. A table gives a matrix, or a vector if it has one column."""
+    if not is_frame(part.values):
+        return np.asarray(to_host(part.values), dtype)
+    from jaxmom.host.data.columns import as_numbers
+
+    columns = [as_numbers(column, rows) for _, column in part.values.items()]
+    return np.asarray(columns[0] if len(columns) == 1 else np.column_stack(columns), dtype)
+
+
+def _column(role: str, value: Any, table: Any) -> Part:
+    if isinstance(value, Part):
+        return value
+    if isinstance(value, str):
+        if not (is_frame(table) or isinstance(table, Mapping)) or value not in table:
+            raise InputError(f"{role}={value!r} is not a column of the data.")
+        value = table[value]
+    if np.ndim(value) != 1:
+        raise InputError(
+            f"{role} must hold one value for each row, but has shape {np.shape(value)}."
+        )
+    if role == "clusters" and isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        value = np.where(np.isnat(value), "", value.astype(str))
+    return as_part(role, value)
+
+
+def _mask(part: Part, rows: RowLabels, dropping: bool) -> np.ndarray:
+    """The rows that `where=` chooses. One for which it is missing stays, to be dropped as such."""
+    values = as_floats(part, rows, np.float64)
+    if values.size != len(values):
+        raise InputError(f"where must hold one value for each row, but has shape {values.shape}.")
+    if not dropping:
+        require_finite(values, ["where"], rows, "The mask")
+    if (other := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
+        first = int(other.argmax())
+        raise InputError(
+            f"where must hold booleans, or 0 and 1, but row {row_label(first, rows)} has "
+            f"{values.flat[first]:g}."
+        )
+    if not values.any():
+        raise InputError("where= leaves no rows: it is false in all of them.")
+    return values.reshape(-1) != 0
+
+
+def _complete_rows(parts: list[Part], chosen: np.ndarray) -> np.ndarray:
+    """The positions, among the chosen rows, of those with no missing value."""
+    incomplete = {part.role: incomplete_rows(part.values)[chosen] for part in parts}
+    complete = np.flatnonzero(~np.any(list(incomplete.values()), axis=0))
+    if complete.size == 0:
+        counts = ", ".join(f"{rows.sum()} in {role}" for role, rows in incomplete.items())
+        raise InputError(
+            f"Every row has a missing value ({counts}). Leave out or fill in the emptiest columns."
+        )
+    return complete
+
+
+def _weights(part: Part, rows: RowLabels) -> np.ndarray:
+    weights = as_floats(part, rows, np.float64).reshape(-1)
+    require_finite(weights, ["weights"], rows, "The column")
+    if weights.min() < 0:
+        first = int((weights < 0).argmax())
+        raise InputError(
+            f"weights must be 0 or more, but row {row_label(first, rows)} has {weights[first]:g}."
+        )
+    if np.count_nonzero(weights) < 2:
+        raise InputError("At least two rows must have a weight above 0.")
+    return weights / weights.max()
+
+
+def _clusters(values: Any, rows: RowLabels, weights: np.ndarray | None) -> np.ndarray:
+    import pandas as pd
+
+    labels = values.iloc[:, 0] if is_frame(values) else to_host(values)
+    codes, levels = pd.factorize(labels)
+    blank = [isinstance(level, str) and not level.strip() for level in levels]
+    empty = np.append(blank, True).astype(bool)[codes]
+    if empty.any():
+        raise bad_value("The cluster label is empty", int(empty.argmax()), rows)
+    if len(pd.unique(codes if weights is None else codes[weights > 0])) < 2:
+        raise InputError("All rows are in one cluster, and a standard error needs two or more.")
+    return codes.astype(np.int32)

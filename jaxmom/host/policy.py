@@ -1,0 +1,251 @@
+"""Every choice that a default makes from the data, and every threshold behind one."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from scipy.special import ndtri
+
+from jaxmom.errors import InputError
+from jaxmom.highdim.checks.dominance import Dominance
+from jaxmom.highdim.checks.normality import leverage_excess, tail_excess
+from jaxmom.highdim.checks.stated import stated_scale
+from jaxmom.highdim.covariance.full_sample import FullSample
+from jaxmom.highdim.covariance.spectral import Spectral
+from jaxmom.highdim.effects.doubly_robust import FEW
+from jaxmom.highdim.glm.estimator import link_of, moment_options, shape_obstacle
+from jaxmom.highdim.moments.radii import RowNorms
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.seam import Description, Strategy
+from jaxmom.highdim.plan import Plan
+from jaxmom.highdim.preparation import default_strategy, is_wide
+from jaxmom.highdim.traits.estimator import link_pair
+from jaxmom.host.diagnostics import Diagnostics
+from jaxmom.links import as_link
+
+# Var(r²) makes the rows heavy-tailed above this, where it changes the signal by about 1%, and above
+# so many standard errors.
+_TAILS, _TAIL_ERRORS = 0.05, 3
+# The leverages are uneven if their variance is this many times that of normal rows, plus errors.
+_UNEVEN, _UNEVEN_ERRORS = 1.25, 4
+# A stated Σ may be out by this much, plus errors. The signal is then out by as much.
+_STATED, _STATED_ERRORS = 0.15, 4
+DOMINANCE = Dominance(
+    share=0.05,
+    skewness=0.4,
+    kurtosis=0.6,
+    errors=4,
+    level=0.05,
+    strict_level=0.002,
+    examined=16,
+    common=0.25,
+    most=8,
+    rows_each=20,
+)
+#: Q̂ is more than a response's variance can hold, if it is that many standard errors above it.
+OVERSHOOT = 2
+#: X predicts which rows are observed, if that z is exceeded. Chance does so once in 1000.
+PREDICTABLE = -ndtri(0.001)
+
+# A wide X goes to least squares if its rank is at most this share of the free rows. A rank just
+# short of them comes from a few repeated rows. Past so many columns a row, it would cost too much.
+_LOW_RANK, _WIDEST = 0.9, 3
+# A row of this leverage has no residual for the score equations' errors.
+_EXACT_FIT = 0.99
+# The share of n up to which the score equations beat moments that hang on the index's upper tail.
+_WITH_UPPER_TAIL = 0.25
+# Least squares in each arm is unbiased for any X, but grows noisy as p nears the arm's size. These
+# are the shares of that size up to which it beats moments whose normal index is in doubt.
+_WITH_HEAVY_TAILS, _WITH_DOMINANT_COLUMNS = 0.5, 0.75
+# The estimators for few covariates hold about this many copies of X.
+_COPIES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """All that a choice rests on. The later fields fill in as a fit goes on.
+
+    Attributes:
+        estimand: "glm", "effect" (a mean too) or "traits".
+        n, p, fixed, outcomes: the counts of rows, columns, fixed covariates and outcomes.
+        capacity: how many floats the device holds.
+        fewest: for an effect, the observed outcomes in the smaller arm.
+        rank: of X, as its first design found it.
+        diagnostics: of its latest design.
+        regresses: whether that design offers least squares.
+        unsolved: whether the score equations were tried, and have no solution.
+        dominant: the positions of the columns that break the normal index.
+        pilot: the plan of the fit that found those.
+    """
+
+    estimand: Literal["glm", "effect", "traits"]
+    n: int
+    p: int
+    fixed: int
+    outcomes: int
+    capacity: float
+    fewest: int = 0
+    rank: int | None = None
+    diagnostics: Diagnostics | None = None
+    regresses: bool = False
+    unsolved: bool = False
+    dominant: tuple[int, ...] = ()
+    pilot: Plan | None = None
+
+
+def choose_plan(asked: Plan, facts: Facts) -> Plan:
+    """`asked`, with each choice that it leaves open made from the facts.
+
+    Until there are diagnostics, only the choices that preparing X needs are made.
+    """
+    strategy = asked.covariance or _strategy(facts)
+    plan = asked.given(covariance=strategy, fixed_columns=_fixed_columns(asked, strategy, facts))
+    if (found := facts.diagnostics) is None:
+        return plan
+    choose = {"glm": _for_glm, "effect": _for_effect, "traits": _for_traits}[facts.estimand]
+    return plan.given(**choose(asked, facts, found))
+
+
+def _strategy(facts: Facts) -> Strategy:
+    n, p, free, rank = facts.n, facts.p, facts.n - facts.fixed - 1, facts.rank
+    if rank is None or is_wide(n, rank, facts.fixed + 1):
+        return default_strategy(n, p, facts.fixed + 1)
+    return FullSample() if p < n or (rank <= _LOW_RANK * free and p <= _WIDEST * n) else Spectral()
+
+
+def _fixed_columns(asked: Plan, strategy: Strategy, facts: Facts) -> tuple[int, ...]:
+    if asked.fixed_columns is not None:
+        return asked.fixed_columns
+    # Estimating the index's shape has already allowed for them.
+    needed = facts.pilot is not None and not facts.pilot.index_shape
+    possible = (
+        strategy.adjusts and not asked.stated() and len(facts.dominant) < (facts.rank or facts.p)
+    )
+    return facts.dominant if needed and possible else ()
+
+
+def _may_regress(asked: Plan, facts: Facts) -> bool:
+    """Whether an estimator for few covariates is open to the default, and fits in memory."""
+    fits = _COPIES * facts.n * (facts.p + facts.fixed) < facts.capacity
+    return asked.covariance is None and facts.regresses and fits
+
+
+def _for_glm(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:
+    link, n, p = link_of(asked), facts.n, facts.p
+    method, tails, shape = asked.method, asked.heavy_tails, asked.index_shape
+    if method is None:
+        method = "score" if _prefers_score(asked, facts, found) else "moments"
+    if method == "score":
+        return {"method": method, "heavy_tails": bool(tails), "index_shape": bool(shape)}
+    if shape is None:
+        # Each outcome has its own p x p posterior, and a few hundred numbers for each row.
+        floats = facts.outcomes * (6 * p * p + min(n, 4096) * (3 * p + 600) + 100 * n)
+        possible = shape_obstacle(asked, link, facts.regresses) is None
+        shape = (
+            tails is None and not found.looks_normal and possible and floats < facts.capacity / 2
+        )
+    if tails is None:
+        tails = found.heavy_tails and not shape
+    return {"method": method, "heavy_tails": bool(tails) and not link.linear, "index_shape": shape}
+
+
+def _prefers_score(asked: Plan, facts: Facts, found: Diagnostics) -> bool:
+    moments_only = moment_options(asked, len(asked.fixed_columns or ()))
+    if moments_only or facts.unsolved or facts.pilot or not _may_regress(asked, facts):
+        return False
+    assert found.rank is not None and found.max_leverage is not None
+    columns = found.rank + facts.fixed
+    # Their bias, of order p/n, stays below their standard error, of order 1/√n, while p ≤ √n.
+    if columns <= math.sqrt(facts.n) and found.max_leverage < _EXACT_FIT:
+        return True
+    # For a positive mean the moments hang on the index's upper tail, which no correction finds.
+    heavy = link_of(asked).positive and not found.looks_normal
+    return heavy and columns <= _WITH_UPPER_TAIL * facts.n
+
+
+def _for_effect(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:
+    """It never looks at the outcome's values."""
+    method = asked.method or "moments"
+    if asked.method is None and not asked.heavy_tails and _may_regress(asked, facts):
+        most = max(facts.fewest**-0.5, FEW)
+        # A regression for a binary outcome needs more rows.
+        if not asked.binary and (facts.dominant or found.heavy_tails):
+            most = max(most, _WITH_DOMINANT_COLUMNS if facts.dominant else _WITH_HEAVY_TAILS)
+        if (found.rank or 0) / facts.fewest <= most:
+            method = "doubly_robust"
+    tails = found.heavy_tails and method == "moments"
+    return {
+        "method": method,
+        "heavy_tails": tails if asked.heavy_tails is None else asked.heavy_tails,
+    }
+
+
+def _for_traits(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:
+    tails = found.heavy_tails if asked.heavy_tails is None else asked.heavy_tails
+    curved = not all(as_link(link).linear for link in link_pair(asked.link))
+    return {"method": "moments", "heavy_tails": bool(tails) and curved}
+
+
+def diagnose(
+    names: Sequence[str], rows: Rows, description: Description, norms: RowNorms | None
+) -> Diagnostics:
+    """Judges a design, and refuses one that contradicts a stated Σ. All arrays are NumPy.
+
+    Args:
+        names, rows, description: the design's.
+        norms: the lengths of all rows, if a fit has found them.
+    """
+    n, norms = len(rows.basis), norms or description.row_norms
+    kept, leverage, rank = description.kept, description.leverage, description.rank
+    excess, noise = (0.0, 0.0) if norms is None else tail_excess(norms)
+    uneven = False
+    if leverage is not None and rank is not None:
+        ratio, error = leverage_excess(rows, leverage, rank)
+        uneven = bool(ratio > _UNEVEN + _UNEVEN_ERRORS * error)
+    shape, scale = _checked_shape(description), description.stated_scale
+    # A sample of the rows, such as the first of a file, need not have the scale of all.
+    if norms is not None and norms.expected is not None and len(norms.squared) == n:
+        scale = stated_scale(norms)
+    return Diagnostics(
+        n=n,
+        p=len(names),
+        rank=None if rank is None else int(rank),
+        left_out=() if kept is None else tuple(itertools.compress(names, (~kept).tolist())),
+        row_norms=np.ones(n) if norms is None else np.asarray(norms.squared / norms.squared.mean()),
+        row_norm_spread=max(float(excess), 0) ** 0.5,
+        heavy_tails=bool(excess > max(_TAILS, _TAIL_ERRORS * noise)),
+        leverage=None if leverage is None else np.clip(leverage, 0, 1),
+        uneven=uneven,
+        conditioning=None if description.conditioning is None else float(description.conditioning),
+        stated_scale=scale and _checked_scale(*map(float, scale)),
+        stated_shape=shape,
+    )
+
+
+def _checked_shape(description: Description) -> float | None:
+    if description.stated_shape is None or description.row_norms is None:
+        return None
+    ratio, error = float(description.stated_shape), 2 / (description.row_norms.count - 1)
+    if ratio > 1 + _STATED + _STATED_ERRORS * error:
+        raise _contradiction(
+            "the columns are more correlated, or more unequal in variance, than it says (mean "
+            f"squared eigenvalue at least {ratio:.3g} after whitening, where 1 is expected)"
+        )
+    return ratio
+
+
+def _checked_scale(ratio: float, error: float) -> float:
+    if abs(ratio - 1) > _STATED + _STATED_ERRORS * error:
+        raise _contradiction(f"the columns' variances are {ratio:.3g} times what it says")
+    return ratio
+
+
+def _contradiction(finding: str) -> InputError:
+    return InputError(
+        f"The data contradict the stated Σ: {finding}. Check its units, or leave out covariance= "
+        "to estimate Σ. If the rows come from groups with different means, adjust for the groups "
+        "with adjust=."
+    )
