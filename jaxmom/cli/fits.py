@@ -1,7 +1,8 @@
 """The commands that fit a model to a file."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,9 @@ from jaxmom.cli.options import FILE, FRACTION, LINK, SEED, Command, group
 from jaxmom.cli.output import OutputOptions
 from jaxmom.cli.reading import CovariateOptions, TableOptions
 from jaxmom.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxmom.host.results.result import Result
 
 
 def _shared(command: Command) -> Command:
@@ -61,14 +65,14 @@ def glm(
     output.show(fit, lambda: glm_document(fit, output))
 
 
-def glm_document(fit: Any, output: OutputOptions) -> dict[str, Any]:
+def glm_document(fit: "Result", output: OutputOptions) -> dict[str, Any]:
     """A GLM's JSON: with several outcomes, one such document for each."""
     if isinstance(fit.status, tuple):
         return {"outcomes": {name: glm_document(fit[name], output) for name in fit.outcomes}}
     return output.document(fit, fit.estimates, moment=fit.moment, **_description(fit))
 
 
-def _description(fit: Any) -> dict[str, Any]:
+def _description(fit: "Result") -> dict[str, Any]:
     shape = {"n": fit.diagnostics.n, "p": fit.diagnostics.p}
     return {"method": str(fit.method), **shape, "facts": fit.facts, "notes": fit.notes}
 
@@ -94,10 +98,9 @@ def _outcome_options(command: Command) -> Command:
     return command
 
 
-@click.command("missing-mean")
-@_outcome_options
-@_shared
-def missing_mean(
+def _fit_outcome(
+    estimator: Callable[..., "Result"],
+    roles: dict[str, str],
     file: Path,
     response: str | None,
     observed: str | None,
@@ -108,34 +111,26 @@ def missing_mean(
     how: MethodOptions,
     output: OutputOptions,
 ) -> None:
-    """Estimate the mean of an outcome that is missing at random."""
-    data = columns.arguments(file, table, {"y": response, "observed": observed})
-    fit = jm.missing_mean(**data, **how.arguments(), link=link, method=method)
+    data = columns.arguments(file, table, {**roles, "y": response, "observed": observed})
+    fit = estimator(**data, **how.arguments(), link=link, method=method)
     output.show(fit, lambda: output.document(fit, fit.estimates, **_description(fit)))
+
+
+@click.command("missing-mean")
+@_outcome_options
+@_shared
+def missing_mean(**options: Any) -> None:
+    """Estimate the mean of an outcome that is missing at random."""
+    _fit_outcome(jm.missing_mean, {}, **options)
 
 
 @click.command(short_help="Estimate a treatment's effect.")
 @click.option("--treatment", metavar="COLUMN", required=True, help="1 or yes for the treated.")
 @_outcome_options
 @_shared
-def effect(
-    file: Path,
-    treatment: str,
-    response: str | None,
-    observed: str | None,
-    link: str,
-    method: str | None,
-    columns: CovariateOptions,
-    table: TableOptions,
-    how: MethodOptions,
-    output: OutputOptions,
-) -> None:
+def effect(treatment: str, **options: Any) -> None:
     """Estimate a treatment's effect, where the covariates hold every confounder."""
-    data = columns.arguments(
-        file, table, {"treated": treatment, "y": response, "observed": observed}
-    )
-    fit = jm.treatment_effect(**data, **how.arguments(), link=link, method=method)
-    output.show(fit, lambda: output.document(fit, fit.estimates, **_description(fit)))
+    _fit_outcome(jm.treatment_effect, {"treated": treatment}, **options)
 
 
 @click.command(short_help="Fit least squares or instrumental variables.")

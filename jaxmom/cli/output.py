@@ -5,12 +5,16 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jaxmom.cli.options import FRACTION, option
 from jaxmom.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxmom.host.results.result import Result
+    from jaxmom.inference.estimate import Estimate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +43,7 @@ class OutputOptions:
         if any(path and Path(path).resolve() == self.output.resolve() for path in read):
             raise InputError(f"--output would overwrite {self.output}, which is an input.")
 
-    def show(self, fit: Any, document: Callable[[], Any]) -> None:
+    def show(self, fit: "Result", document: Callable[[], object]) -> None:
         """Shows a host result's summary, or the JSON of `document()`."""
         if self.output is not None:
             from jaxmom.host.files.writing import write_table
@@ -50,13 +54,15 @@ class OutputOptions:
         else:
             click.echo(fit.summary(level=self.level))
 
-    def document(self, fit: Any, estimates: Mapping[str, Any], **facts: Any) -> dict[str, Any]:
+    def document(
+        self, fit: "Result", estimates: Mapping[str, "Estimate"], **facts: object
+    ) -> dict[str, Any]:
         """A result's status, the `facts` and the `estimates`, as plain data."""
-        entries = {name: _entry(e, self.level) for name, e in estimates.items() if e is not None}
+        entries = {name: _entry(e, self.level) for name, e in estimates.items()}
         return {"status": fit.status.name, **facts, "level": self.level, **entries}
 
 
-def _entry(estimate: Any, level: float) -> dict[str, Any]:
+def _entry(estimate: "Estimate", level: float) -> dict[str, Any]:
     from jaxmom.host.results.tables import table
 
     rows = table("", estimate, level)
@@ -66,7 +72,7 @@ def _entry(estimate: Any, level: float) -> dict[str, Any]:
     return records[0] if scalar else dict(zip(map(str, rows.labels), records, strict=True))
 
 
-def echo_json(document: Any) -> None:
+def echo_json(document: object) -> None:
     """Prints strict JSON, in which a number that is not finite is null."""
     click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
 

@@ -1,6 +1,5 @@
 """Every choice behind a high-dimensional fit, in one record."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -36,7 +35,7 @@ class Plan:
 
     def given(self, **choices: Any) -> "Plan":
         """This plan, with each of the choices that is not None in place of its own."""
-        return dataclasses.replace(self, **{k: v for k, v in choices.items() if v is not None})
+        return Plan(**vars(self) | {k: v for k, v in choices.items() if v is not None})
 
     def stated(self) -> list[str]:
         """The names of the facts about the population that it states."""

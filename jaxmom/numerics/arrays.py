@@ -72,14 +72,14 @@ def safe_divide(numerator: Array | float, denominator: Array) -> Array:
 
 def is_key(value: object) -> bool:
     """Whether `value` is a JAX random key, which NumPy cannot hold."""
-    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return isinstance(value, jax.Array) and not isinstance(value.dtype, np.dtype)
 
 
 def to_numpy(tree: T) -> T:
     """Brings every array to the host; arrays with no axes become NumPy scalars."""
     leaves, structure = jax.tree.flatten(tree)
-    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, jax.Array) and not is_key(leaf)}
-    arrays = {key: np.asarray(leaf)[()] for key, leaf in arrays.items()}
+    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, jax.Array)}
+    arrays = {key: np.asarray(leaf)[()] for key, leaf in arrays.items() if not is_key(leaf)}
     return structure.unflatten([arrays.get(id(leaf), leaf) for leaf in leaves])
 
 

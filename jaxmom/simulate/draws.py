@@ -26,16 +26,16 @@ RESPONSES = ("binary", "count", "continuous")
 class Draw(NamedTuple):
     """Covariates and a response, which is NaN where it is unobserved."""
 
-    X: Any
-    y: Any
+    X: Array
+    y: Array
 
 
 class TreatmentDraw(NamedTuple):
     """Covariates, the treatment as 0 or 1, and the outcome."""
 
-    X: Any
-    treated: Any
-    y: Any
+    X: Array
+    treated: Array
+    y: Array
 
 
 @pytree

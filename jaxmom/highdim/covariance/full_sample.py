@@ -124,8 +124,8 @@ class FullSampleDesign(Design):
         centred, precision = self.regression.centred, self.regression.precision
         mean, w = centred.rows.residualise(W)
         slopes = _solve(precision, centred.rows, centred.cross(w))
-        parts = (slopes, precision, centred.loadings)
-        return _moments(centred.rows, self.description, mean, w, centred.times(slopes), *parts)
+        bare = FullSampleDesign(self.regression.without_X(), self.description)
+        return _moments(bare, mean, w, centred.times(slopes), slopes)
 
 
 @stage
@@ -176,15 +176,10 @@ def regression_moments(
 
 @stage
 def _moments(
-    rows: Rows,
-    description: Description,
-    mean: Array,
-    w: Array,
-    fitted: Array,
-    slopes: Array,
-    precision: Precision,
-    loadings: Array,
+    design: FullSampleDesign, mean: Array, w: Array, fitted: Array, slopes: Array
 ) -> Moments:
+    centred, precision = design.regression.centred, design.regression.precision
+    rows, description, loadings = centred.rows, design.description, centred.loadings
     moments, residuals = regression_moments(rows, description, mean, w, fitted)
     if w.shape[1] > 1:
         return moments

@@ -15,7 +15,7 @@ from jaxmom.highdim.moments.centred import centre_on
 from jaxmom.highdim.moments.forms import clip_quadratic, whitener
 from jaxmom.highdim.moments.rows import Rows, make_rows
 from jaxmom.highdim.moments.sampling import add_along, normal_covariance
-from jaxmom.highdim.moments.seam import Columns, Description, Design, Moments, Slopes, Strategy
+from jaxmom.highdim.moments.seam import Columns, Description, Moments, Slopes, Strategy
 from jaxmom.numerics.arrays import as_array, cast, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
 from jaxmom.numerics.compilation import stage
@@ -99,10 +99,8 @@ class FactorisedPanel(Strategy):
                 f"The fit has {needed - 1} fixed covariates, and the panel {self.width - 1}. Σ is "
                 "the covariance given them, so pass the same ones as Panel(rows, adjust=...)."
             )
-        return PanelDesign(
-            FactorisedKnown(self.root).prepare(X, rows),
-            *cast((self.variances, self.spare), rows.dtype),
-        )
+        precision = FactorisedKnown(self.root).prepare(X, rows).precision
+        return PanelDesign(X, rows, precision, *cast((self.variances, self.spare), rows.dtype))
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
@@ -124,51 +122,37 @@ def unbiased_inverse(
 
 
 @pytree
-class PanelDesign(Design):
+class PanelDesign(KnownDesign):
     """X with a Σ̃ from other rows.
 
     Attributes:
-        known: the design that takes Σ̃ for the truth.
         variances, spare: as in `FactorisedPanel`.
     """
 
-    known: KnownDesign
     variances: Array
     spare: Array
 
     @property
     def dimension(self) -> Array:
         """The expectation of tr((Σ̃⁻¹Σ)²), which takes the place of p in the variance."""
-        p, q = self.known.precision.kept.sum().astype(self.spare.dtype), self.spare
+        p, q = self.precision.kept.sum().astype(self.spare.dtype), self.spare
         return p * q * (q + p) / ((q + 1) * (q - 2))
 
     @staged
     def moments(self, W: Array) -> Moments:
         """The moments of W."""
-        return _add_panel_noise(self.given_panel(self.known.project(W)), self.spare)
+        return _add_panel_noise(self.given_panel(self.project(W)), self.spare)
 
     def given_panel(self, passes: Projections) -> Moments:
         """The moments, with only the noise that comes from the sample's own rows."""
-        return known_moments(self.known.rows, self.known.precision, passes, self.dimension)
+        return known_moments(self.rows, self.precision, passes, self.dimension)
 
     @staged
     def describe(self) -> Description:
         """The columns that Σ̃ covers, and how their variances agree with the panel's."""
-        known = self.known
-        size = self.spare + known.precision.kept.sum().astype(self.spare.dtype)
-        scale = panel_scale(known.X, known.rows, self.variances, size)
-        return Description(known.precision.kept, stated_scale=scale)
-
-    def stretch_power(self, W: Array) -> None:
-        """Σ is the population's."""
-
-    def pair_variance(self, moments: Moments) -> Array:
-        """As for a known Σ."""
-        return self.known.pair_variance(moments)
-
-    def pair_mean(self, W: Array, moments: Moments, weights: Array) -> Array:
-        """As for a known Σ."""
-        return self.known.pair_mean(W, moments, weights)
+        size = self.spare + self.precision.kept.sum().astype(self.spare.dtype)
+        scale = panel_scale(self.X, self.rows, self.variances, size)
+        return Description(self.precision.kept, stated_scale=scale)
 
 
 @stage

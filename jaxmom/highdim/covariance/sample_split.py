@@ -144,7 +144,7 @@ class SampleSplitDesign(Design):
     def moments(self, W: Array) -> Moments:
         """The moments of W. The variance allows for each row serving in both roles."""
         rows, free, q = self.rows, self._half_free(), self.folds.spare.mean()
-        passes = jax.vmap(KnownDesign.project)(self.folds.known, W[self.members])
+        passes = jax.vmap(KnownDesign.project)(self.folds, W[self.members])
         halves = jax.vmap(PanelDesign.given_panel)(self.folds, passes)
         mean, w = rows.residualise(W)
         spread, quadratic = matmul(w.T, w) / rows.free, halves.statistics.quadratic.mean(0)
@@ -180,7 +180,7 @@ class SampleSplitDesign(Design):
 
         # A half whose rows happen to stretch the index gives larger slopes, and as a panel it gives
         # the other half smaller ones. These are the covariances of that, for normal rows.
-        Q, p, noise = explained[0, 0], self.kept.sum().astype(W.dtype), self.folds.known.precision
+        Q, p, noise = explained[0, 0], self.kept.sum().astype(W.dtype), self.folds.precision
         pooled = _MeanPrecision(noise.root, jnp.mean(both.noise.scale) / 2)  # pyright: ignore
         slopes = add_slope_noise(
             Slopes(
@@ -209,10 +209,10 @@ class SampleSplitDesign(Design):
     def pair_mean(self, W: Array, moments: Moments, weights: Array) -> Array:
         """The mean of the halves'."""
         by_half = (x[self.members] for x in (W, moments.row_norms.squared, weights))
-        return jax.vmap(KnownDesign.weighted_pairs)(self.folds.known, *by_half).mean(0)
+        return jax.vmap(KnownDesign.weighted_pairs)(self.folds, *by_half).mean(0)
 
     def _half_free(self) -> Array:
-        free = jax.vmap(lambda rows: jnp.asarray(rows.free, rows.dtype))(self.folds.known.rows)
+        free = jax.vmap(lambda rows: jnp.asarray(rows.free, rows.dtype))(self.folds.rows)
         return free.mean()
 
     def _in_row_order(self, values: Array) -> Array:
@@ -222,7 +222,7 @@ class SampleSplitDesign(Design):
 
     def _norms(self, halves: RowNorms) -> RowNorms:
         """The halves' lengths, with their mean for a row that is left over."""
-        rows, used = self.rows, self._in_row_order(self.folds.known.rows.basis[:, :, 0])
+        rows, used = self.rows, self._in_row_order(self.folds.rows.basis[:, :, 0])
         squared = self._in_row_order(halves.squared)
         squared += (rows.counted - used) * squared.sum() / used.sum()
         return RowNorms(squared, halves.dimension.mean(), rows.mask)

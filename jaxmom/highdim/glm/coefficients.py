@@ -1,7 +1,5 @@
 """Coefficients from the slopes: α = B/f₁, the poster's (9), with a covariance never held dense."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +10,7 @@ from jaxmom.highdim.moments.evidence import Evidence
 from jaxmom.highdim.moments.seam import SlopeNoise, Slopes
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
-from jaxmom.inference.intervals import Liability, Tested
+from jaxmom.inference.intervals import Tested
 from jaxmom.inference.status import Status
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import add_up, infinite_like, matmul, safe_divide, safe_sqrt
@@ -86,6 +84,7 @@ def _total(noise: Array, shared: Array) -> Array:
     return noise + jnp.maximum(shared, 0)
 
 
+@stage
 def assemble(
     link: Link,
     index: IndexFit,
@@ -95,7 +94,7 @@ def assemble(
     returned: Array,
     covariate_mean: Array | None,
 ) -> GLMFit:
-    """The whole fit of one response.
+    """The fit of one response. `with_signal` adds the signal's test, which is slow to copy through.
 
     Args:
         link, index, evidence, slopes: the parts.
@@ -103,26 +102,6 @@ def assemble(
         returned: the columns of X that were treated as the last fixed covariates.
         covariate_mean: μ, if it is known.
     """
-    # The signal's test is many small arrays, and each would be copied through the compiled stage.
-    bare = dataclasses.replace(index, signal=dataclasses.replace(index.signal, test=None))
-    evidence = dataclasses.replace(evidence, replicates=None)
-    fit = _assemble(link, bare, evidence, slopes, transform, returned, covariate_mean)
-    share = fit.heritability
-    if isinstance(share, Liability):
-        share = dataclasses.replace(share, signal=index.signal)
-    return dataclasses.replace(fit, signal=index.signal, heritability=share)
-
-
-@stage
-def _assemble(
-    link: Link,
-    index: IndexFit,
-    evidence: Evidence,
-    slopes: Slopes | None,
-    transform: Array,
-    returned: Array,
-    covariate_mean: Array | None,
-) -> GLMFit:
     quadratic = evidence.statistics.quadratic[0, 0]
     moment_se = safe_sqrt(evidence.covariance.scalar("quadratic"))
     shared = (index.signal, index.index_mean, heritability(link, index.signal, index.explained))

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxmom.errors import InputError
 from jaxmom.highdim.glm.coefficients import assemble
-from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome
+from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome, with_signal
 from jaxmom.highdim.glm.score import fit_score
 from jaxmom.highdim.index.fixed_fit import fit_fixed
 from jaxmom.highdim.index.moment_map import Correction, MomentMap
@@ -90,7 +90,7 @@ def glm(
     if plan.method != "score":
         return for_each_outcome(functools.partial(_fit_by_moments, prepared, plan, link), y)
     regression = prepared.least_squares('method="score"')
-    Z = regression.whitened()
+    Z, regression = regression.whitened(), regression.without_X()
 
     def fit(y: Array) -> GLMFit:
         W, moments = response_moments(prepared, link, y)
@@ -179,7 +179,12 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLM
         prevalence=plan.prevalence,
         stretch_power=None if plan.prevalence is None else design.stretch_power(W),
     )
-    evidence, slopes, bias, bound = evidence_of(rows, moments), moments.slopes, None, None
+    evidence, slopes, bias, bound = (
+        evidence_of(rows, moments).without_draws(),
+        moments.slopes,
+        None,
+        None,
+    )
     if plan.index_shape:
         correction, bias = shape_correction(prepared.least_squares("index_shape"), moment_map, y, W)
         moment_map = dataclasses.replace(moment_map, correction=correction)
@@ -189,10 +194,11 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLM
     if (below := design.lower_bound()) is not None:
         bounding = dataclasses.replace(prepared, design=below)
         least = response_moments(bounding, link, y, plan.prevalence, plan.variance)[1]
-        bound = fit_index(moment_map, evidence_of(rows, least), rows.from_X).signal
+        bound = fit_index(moment_map, evidence_of(rows, least).without_draws(), rows.from_X).signal
     parts = slopes, rows.transform, prepared.fixed_columns, cast(plan.covariate_mean, rows.dtype)
+    bare = dataclasses.replace(index, signal=dataclasses.replace(index.signal, test=None))
     return dataclasses.replace(
-        assemble(moment_map.link, index, evidence, *parts),
+        with_signal(assemble(moment_map.link, bare, evidence, *parts), index.signal),
         signal_lower_bound=bound,
         replicates=moments.replicates,
         row_norms=moments.row_norms,

@@ -121,3 +121,10 @@ def for_each_outcome(fit: Callable[[Array], GLMFit], y: Array) -> GLMFit:
 
     fits, row_norms = jax.vmap(own_and_shared, 1, (0, None))(y)
     return dataclasses.replace(fits, row_norms=row_norms)
+
+
+def with_signal(fit: GLMFit, signal: Signal) -> GLMFit:
+    """The fit with this signal, from which a latent scale's heritability gets its interval."""
+    share = fit.heritability
+    share = dataclasses.replace(share, signal=signal) if isinstance(share, Liability) else share
+    return dataclasses.replace(fit, signal=signal, heritability=share)

@@ -10,8 +10,7 @@ from jax import Array
 from jaxmom.classical.score import information, solve_score
 from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
 from jaxmom.highdim.moments.bootstrap import draw_means
-from jaxmom.highdim.moments.precision import LeastSquares, Precision
-from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.seam import Moments
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.covariance import Covariance
@@ -42,6 +41,7 @@ class QuadraticTest:
         return jnp.maximum(self.estimate + half - jnp.sign(z) * reach, 0)
 
 
+@stage
 def fit_score(
     regression: LeastSquares,
     Z: Array,
@@ -54,27 +54,15 @@ def fit_score(
     """Fits one response.
 
     Args:
-        regression, Z: X, and its `whitened` copy.
+        regression, Z: X's factorised covariance, and its `whitened` copy. X itself is not read.
         link, y, variance: as in `glm`.
         W, moments: y less its fit on the fixed covariates, and the moments of that.
     """
-    centred = regression.centred
-    design = centred.rows, centred.loadings, regression.precision
-    return _fit(*design, Z, link, y, W, moments, variance)
-
-
-@stage
-def _fit(
-    rows: Rows,
-    loadings: Array,
-    precision: Precision,
-    Z: Array,
-    link: Link,
-    y: Array,
-    W: Array,
-    moments: Moments,
-    variance: Bootstrap | None,
-) -> GLMFit:
+    rows, loadings, precision = (
+        regression.centred.rows,
+        regression.centred.loadings,
+        regression.precision,
+    )
     n, c, y, link = rows.count, rows.width, rows.keep(y.astype(Z.dtype)), cast(link, Z.dtype)
     penalty = jnp.pad((~precision.kept).astype(Z.dtype), (c, 0))
     beta, converged = solve_score(link, Z, y, rows.counted / n, penalty)

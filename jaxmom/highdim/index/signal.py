@@ -102,7 +102,6 @@ def fit_index(moment_map: MomentMap, evidence: Evidence, returned: int = 0) -> I
         returned: how many of the last fixed covariates count towards the signal.
     """
     equation = _equation(moment_map, evidence.statistics)
-    evidence = dataclasses.replace(evidence, replicates=None)
     return _linearise(equation, evidence, search(equation), returned)
 
 

@@ -43,6 +43,10 @@ class Evidence:
         doubt = self.bias**2 * normal_covariance(self.statistics.quadratic) / 2
         return self.covariance.add("quadratic", "quadratic", doubt)
 
+    def without_draws(self) -> "Evidence":
+        """The same, less what would make a bootstrap compile the inversion again."""
+        return dataclasses.replace(self, replicates=None)
+
     def response(self, k: int) -> "Evidence":
         """The evidence on one of the responses alone."""
         shape = self.statistics.spread.shape

@@ -1,5 +1,7 @@
 """The inverse of a covariance, which only acts on vectors; and least squares, which holds one."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -60,6 +62,10 @@ class LeastSquares:
     precision: Precision
     variances: Array
     leverage: Array
+
+    def without_X(self) -> "LeastSquares":
+        """The same, for a compiled stage that makes no pass over X, which may be a file."""
+        return dataclasses.replace(self, centred=dataclasses.replace(self.centred, X=None))
 
     def whitened(self) -> Array:
         """n x (c + p): the basis, then X made orthonormal to it. A column that is left out is 0."""

@@ -20,7 +20,7 @@ STRATEGIES = {
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_covariates_that_drive_x_and_y_stay_out(name):
-    rng, count, n, p = np.random.default_rng(0), 1000, 120, 12
+    rng, count, n, p = np.random.default_rng(0), 1000, 240, 12
     loadings, theta = rng.normal(size=(2, p)), np.array([3.0, -2.0])
     C = np.stack([rng.random((2, count, n)) < 0.3, rng.exponential(size=(2, count, n))], -1)
     Z = rng.normal(size=(2, count, n, p))
