@@ -16,25 +16,28 @@ from jaxmom.numerics.arrays import call_like, safe_sqrt
 _BATCH = 256
 
 
-def delta(fn: Callable[[Any], Any], point: Any, variance: Callable[[Any], Array]) -> Estimate:
+def delta(
+    fn: Callable[[Any], Any], point: Any, variance: Callable[[Any], Array | tuple[Array, Any]]
+) -> Estimate:
     """Estimates `fn(point)`, with variance ∇fnᵀ·Cov(point)·∇fn for each output.
 
     Args:
         fn: a JAX function from a pytree to a pytree.
         point: the estimates.
-        variance: maps a gradient, shaped like `point`, to the variance of that linear combination.
+        variance: maps a gradient, shaped like `point`, to the variance of that linear combination,
+            or to that variance and its degrees of freedom.
     """
     value, pull_back = jax.vjp(fn, point)
     flat, unravel = ravel_pytree(value)
 
-    def output_variance(position: Array) -> Array:
-        return variance(
-            pull_back(unravel(jax.nn.one_hot(position, flat.size, dtype=flat.dtype)))[0]
-        )
+    def one_output(position: Array) -> tuple[Array, Array | None]:
+        (gradient,) = pull_back(unravel(jax.nn.one_hot(position, flat.size, dtype=flat.dtype)))
+        found = variance(gradient)
+        return found if isinstance(found, tuple) else (found, None)
 
-    variances = lax.map(output_variance, jnp.arange(flat.size), batch_size=_BATCH)
+    variances, df = lax.map(one_output, jnp.arange(flat.size), batch_size=_BATCH)
     se = jnp.where(jnp.isnan(flat), flat, safe_sqrt(variances).astype(flat.dtype))
-    return Estimate(value, unravel(se))
+    return Estimate(value, unravel(se), df=None if df is None else unravel(df.astype(flat.dtype)))
 
 
 class Fit(abc.ABC):
@@ -47,6 +50,10 @@ class Fit(abc.ABC):
     @abc.abstractmethod
     def variance(self, gradient: Any) -> Array:
         """The variance of the linear combination whose weights are shaped like `point`."""
+
+    def error(self, gradient: Any) -> tuple[Array, Array | None]:
+        """That variance, and its degrees of freedom or None for a normal reference."""
+        return self.variance(gradient), None
 
     def reading(self, fn: Callable[[Any], Any], point: Any) -> Callable[[Any], Any]:
         """A user's function, as a function of `point`."""
@@ -64,6 +71,6 @@ class Fit(abc.ABC):
 
         def run() -> Estimate:
             point = jax.tree.map(jnp.asarray, values)
-            return delta(self.reading(fn, point), point, self.variance)
+            return delta(self.reading(fn, point), point, self.error)
 
         return call_like(values, run)

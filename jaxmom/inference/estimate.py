@@ -11,6 +11,7 @@ from jax import Array
 from scipy import special
 
 from jaxmom.errors import InputError
+from jaxmom.inference.student import student_quantile, two_sided
 from jaxmom.numerics.arrays import array_library
 from jaxmom.numerics.pytrees import pytree, static
 
@@ -41,36 +42,47 @@ class Estimate:
     Attributes:
         value: the estimate: an array, or a pytree of arrays.
         se: its standard error, with the same structure.
+        df: the degrees of freedom of Student's t for each value, or None for the normal.
         names: labels along the first axis, if any. `estimate[name]` selects by them.
     """
 
     value: Any
     se: Any
+    df: Any = dataclasses.field(default=None, kw_only=True)
     names: tuple[Hashable, ...] | None = static(default=None, kw_only=True)
 
     @property
     def statistic(self) -> Any:
-        """The z statistic for the hypothesis that the true value is 0."""
+        """The z or t statistic for the hypothesis that the true value is 0."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return jax.tree.map(lambda value, se: value / se, self.value, self.se)
 
     @property
     def p_value(self) -> Any:
         """The two-sided p-value for the hypothesis that the true value is 0."""
+        if self.df is not None:
+            return jax.tree.map(two_sided, self.statistic, self.df)
         return jax.tree.map(lambda z: 2 * upper_tail(abs(z)), self.statistic)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The confidence interval at `level`, as (low, high)."""
-        z = critical_value(level)
+        critical = self.critical(level)
 
         def limit(side: int) -> Any:
-            def shift(value: Any, se: Any) -> Any:
+            def shift(value: Any, se: Any, z: Any) -> Any:
                 xp = array_library(value)
                 return xp.where(xp.isinf(se), 0, value) + side * z * se
 
-            return jax.tree.map(shift, self.value, self.se)
+            return jax.tree.map(shift, self.value, self.se, critical)
 
         return limit(-1), limit(1)
+
+    def critical(self, level: float) -> Any:
+        """For each value, the size of `statistic` at which the p-value is 1 − `level`."""
+        z = critical_value(level)
+        if self.df is None:
+            return jax.tree.map(lambda _: z, self.value)
+        return jax.tree.map(lambda df: student_quantile(z, df), self.df)
 
     def __getitem__(self, key: Any) -> "Estimate":
         """Selects by name, by a key of a pytree of parameters, or by position."""
@@ -84,5 +96,6 @@ class Estimate:
         if isinstance(self.value, dict | list | tuple):
             by_field = isinstance(key, str) and hasattr(self.value, "_fields")
             select: Any = getattr if by_field else operator.getitem
-            return Estimate(select(self.value, key), select(self.se, key))
+            df = None if self.df is None else select(self.df, key)
+            return Estimate(select(self.value, key), select(self.se, key), df=df)
         return jax.tree.map(lambda leaf: leaf[key], self)

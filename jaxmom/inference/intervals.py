@@ -1,4 +1,4 @@
-"""Estimates of quantities that cannot be negative, whose intervals are not value ± z·se."""
+"""Estimates whose intervals are not value ± z·se."""
 
 from typing import Any, Protocol
 
@@ -31,8 +31,40 @@ class Tested(Estimate):
 
     @property
     def statistic(self) -> Array:
-        """The z statistic for the hypothesis that the true value is 0."""
+        """The z or t statistic for the hypothesis that the true value is 0."""
         return self.z
+
+
+@pytree
+class Rescaled(Tested):
+    """An estimate times an uncertain positive factor, which has no say in whether it is 0.
+
+    Its interval holds 0 exactly when its p-value is above 1 − level.
+
+    Attributes:
+        noise: what `se` would be if the factor were known.
+    """
+
+    noise: Array
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The confidence interval at `level`, as (low, high)."""
+        xp, finite = array_library(self.value), abs(self.value) < np.inf
+        value, se = xp.where(finite, self.value, 0), xp.where(finite, self.se, self.noise)
+        size = xp.where(value == 0, 1, value)
+        reach = self.critical(level) * self.noise
+        factor = critical_value(level) ** 2 * xp.maximum(se**2 - self.noise**2, 0) / size**2
+
+        def limit(side: int) -> Array:
+            # On the value's side of 0, the two parts' distances add in squares on the log scale.
+            plain = value + side * reach
+            within = (plain * value > 0) & (reach > 0)
+            own = abs(xp.log(xp.where(within, plain / size, 2)))
+            extra = xp.where(within, xp.sqrt(own**2 + factor) - own, 0)
+            widened = plain * xp.exp(xp.minimum(side * xp.sign(value) * extra, 50))
+            return xp.where(xp.isinf(self.se), side * np.inf, xp.where(finite, widened, np.nan))
+
+        return limit(-1), limit(1)
 
 
 @pytree

@@ -81,6 +81,14 @@ class Link:
         """f₀, f₁, … for arrays `mean` and `variance` of one shape: `count` arrays."""
         return _expectations(count, cast(self, mean.dtype), mean, variance)
 
+    def working_variance(self, mean: Array) -> Array:
+        """Up to a factor, the variance of a response with this mean: Bernoulli's, Poisson's or 1.
+
+        Errors start from it, and move to the rows' own variances as far as the data show them.
+        """
+        ends = [abs(mean - end) for end in self.support if math.isfinite(end)]
+        return math.prod(ends, start=jnp.ones_like(mean))
+
     def squared(self) -> "Link":
         """φ², whose expectation gives the variance of φ(index)."""
         return _Squared(_square, self)

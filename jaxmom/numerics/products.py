@@ -84,11 +84,12 @@ def _tiles(size: int) -> list[tuple[int, int]]:
     return [(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
-def lower_strips(rows: Array) -> list[Array]:
-    """The strips of rows·rowsᵀ that reach the diagonal. They can be summed over blocks."""
+def lower_strips(rows: Array, weights: Array | None = None) -> list[Array]:
+    """The strips of `gram` that reach the diagonal. They can be summed over blocks."""
     # XLA copies every slice that it multiplies, so each strip is built from slices it can share.
     parts = [rows[start:end] for start, end in _tiles(len(rows))]
-    return [jnp.hstack([matmul(a, b.T) for b in parts[: i + 1]]) for i, a in enumerate(parts)]
+    left = parts if weights is None else [part * weights[None] for part in parts]
+    return [jnp.hstack([matmul(a, b.T) for b in parts[: i + 1]]) for i, a in enumerate(left)]
 
 
 def join_strips(strips: list[Array]) -> Array:
@@ -100,9 +101,9 @@ def join_strips(strips: list[Array]) -> Array:
     return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
-def gram(rows: Array) -> Array:
-    """rows·rowsᵀ. XLA does not use the symmetry, so this computes the lower tiles alone."""
-    return join_strips(lower_strips(rows))
+def gram(rows: Array, weights: Array | None = None) -> Array:
+    """rows·diag(weights)·rowsᵀ. XLA does not use the symmetry, so this computes half the tiles."""
+    return join_strips(lower_strips(rows, weights))
 
 
 def triangular_norms(block: Array, lower: Array) -> Array:

@@ -26,6 +26,7 @@ from jaxmom.highdim.moments.seam import (
     Statistics,
     Strategy,
 )
+from jaxmom.highdim.moments.unequal import Residuals, SlopeWeights
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import inner, matmul, safe_divide, safe_sqrt
@@ -56,7 +57,7 @@ class FullSample(Strategy):
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
-        return 7 * p * p + 3 * min(n, 2 * PRODUCT_BLOCK) * p
+        return 10 * p * p + 3 * min(n, 2 * PRODUCT_BLOCK) * p
 
 
 @staged
@@ -117,6 +118,10 @@ class FullSampleDesign(Design):
     def least_squares(self) -> LeastSquares:
         """The factorised covariance."""
         return self.regression
+
+    def slope_weights(self, slopes: Slopes) -> SlopeWeights:
+        """Those of least squares."""
+        return SlopeWeights(self.regression.centred, self.regression.precision)
 
     @staged
     def moments(self, W: Array) -> Moments:
@@ -185,8 +190,11 @@ def _moments(
         return moments
     noise = Precision(precision.root, residuals.covariance[0, 0] / rows.free)
     coupling = _coupling(rows, moments, residuals, w - residuals.errors)
+    slack = rows.keep(jnp.maximum(1 - design.regression.leverage, 0))
+    spare = jnp.maximum(rows.free - precision.kept.sum().astype(w.dtype), 2)
+    own = Residuals((w - fitted)[:, 0], slack, residuals.covariance[0, 0], spare)
     return dataclasses.replace(
-        moments, slopes=Slopes(slopes[0], precision.kept, loadings, noise, coupling)
+        moments, slopes=Slopes(slopes[0], precision.kept, loadings, noise, coupling, own)
     )
 
 

@@ -37,6 +37,7 @@ from jaxmom.highdim.moments.seam import (
     Statistics,
     Strategy,
 )
+from jaxmom.highdim.moments.unequal import Residuals, SlopeWeights
 from jaxmom.numerics.arrays import as_array, cast, float_type, inner, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, scan_rows, staged
 from jaxmom.numerics.compilation import stage
@@ -77,7 +78,7 @@ class Known(Strategy):
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
-        return 4 * p * p if np.ndim(self.sigma) == 2 else 20 * (n + p)
+        return 7 * p * p if np.ndim(self.sigma) == 2 else 20 * (n + p)
 
 
 @pytree
@@ -96,7 +97,7 @@ class FactorisedKnown(Strategy):
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
-        return self.root.size + 20 * (n + p)
+        return 5 * self.root.size + 20 * (n + p)
 
 
 @functools.partial(stage, static=(1, 2))
@@ -162,6 +163,10 @@ class KnownDesign(Design):
     def describe(self) -> Description:
         """The columns that Σ covers, and how a sample of the rows agrees with it."""
         return sample_whitened(self.X, self.rows, self.precision)
+
+    def slope_weights(self, slopes: Slopes) -> SlopeWeights:
+        """Σ⁻¹x_i/free."""
+        return SlopeWeights(Centred(self.X, self.rows, slopes.loadings), self.precision)
 
     def stretch_power(self, W: Array) -> None:
         """Σ is the population's."""
@@ -251,7 +256,8 @@ def known_moments(
     scale = spread[0, 0] / free
     noise = Precision(precision.root, scale * safe_divide(dimension, p))
     coupling = pair_coupling(rows, moments, index, jnp.asarray(noise.scale), dimension * scale)
-    slopes = Slopes(passes.solved[0] / free, precision.kept, passes.loadings, noise, coupling)
+    own = Residuals.about_basis(rows, w)
+    slopes = Slopes(passes.solved[0] / free, precision.kept, passes.loadings, noise, coupling, own)
     return dataclasses.replace(moments, slopes=slopes)
 
 

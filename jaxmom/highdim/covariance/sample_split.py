@@ -38,6 +38,7 @@ from jaxmom.highdim.moments.seam import (
     Statistics,
     Strategy,
 )
+from jaxmom.highdim.moments.unequal import Residuals, SlopeWeights
 from jaxmom.inference.bootstrap import random_key
 from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul
@@ -193,7 +194,20 @@ class SampleSplitDesign(Design):
             quadratic=variance / 2 + (p / free - 3) * Q**2 / free,
             along=variance / 2 - 2 * Q**2 / free,
         )
+        slopes = dataclasses.replace(slopes, residuals=Residuals.about_basis(rows, w))
         return dataclasses.replace(moments, slopes=slopes)
+
+    @stage
+    def slope_weights(self, slopes: Slopes) -> SlopeWeights:
+        """Half of each row's weights in its own half."""
+
+        def own(half: PanelDesign) -> Array:
+            centred = half.rows.residualise(
+                in_memory(half.X, "SampleSplit").astype(half.rows.dtype)
+            )[1]
+            return half.precision.solve(centred) / (2 * half.rows.free)
+
+        return SlopeWeights.given(self.rows, self._in_row_order(jax.vmap(own)(self.folds)))
 
     def describe(self) -> Description:
         """The columns that both halves cover."""

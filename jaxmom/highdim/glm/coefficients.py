@@ -1,4 +1,10 @@
-"""Coefficients from the slopes: α = B/f₁, the poster's (9), with a covariance never held dense."""
+"""Coefficients from the slopes: α = B/f₁, the poster's (9), with a covariance never held dense.
+
+α_j is 0 exactly when B_j is, so its test is its slope's, and f₁'s error only widens its interval.
+"""
+
+import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -7,15 +13,32 @@ from jax import Array
 from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
 from jaxmom.highdim.index.signal import Derived, IndexFit
 from jaxmom.highdim.moments.evidence import Evidence
-from jaxmom.highdim.moments.seam import SlopeNoise, Slopes
+from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.seam import Slopes
+from jaxmom.highdim.moments.unequal import Residuals, RowwiseNoise, noise_of_weights
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
-from jaxmom.inference.intervals import Tested
+from jaxmom.inference.intervals import Rescaled
 from jaxmom.inference.status import Status
+from jaxmom.inference.student import pooled_freedom
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import add_up, infinite_like, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
+
+
+class FixedRows(NamedTuple):
+    """What the fixed covariates' own errors come from.
+
+    Attributes:
+        rows: the fit's.
+        residuals: the strategy's.
+        working: n, each row's working variance, from the fit on the fixed covariates alone.
+    """
+
+    rows: Rows
+    residuals: Residuals
+    working: Array
 
 
 @pytree
@@ -26,21 +49,29 @@ class Coefficients:
         alpha: p, with 0 for a column that is left out or fixed.
         active: p booleans, false for those columns.
         slope: f₁.
-        noise: as in `Slopes`.
+        noise: the slopes'.
         scale: the gradient of log|α| over the few errors.
+        along: the relative variance that the error along B adds to each slope.
         fixed: c x few, the gradient of the coefficients on [1, C] at a constant α.
         loadings: c x p. Those coefficients also lose loadings·α.
         returned: the columns of X that were treated as the last fixed covariates.
+        own: the noise of those c coefficients at a known α, in place of what the few errors say.
     """
 
     alpha: Array
     active: Array
     slope: Array
-    noise: SlopeNoise
+    noise: RowwiseNoise
     scale: Array
+    along: Array
     fixed: Array
     loadings: Array
     returned: Array
+    own: RowwiseNoise | None
+
+    def twice_counted(self, size: Array, noise: Array, pooled: Array) -> Array:
+        """The error along B comes from unequal variances too, so a rise in the noise holds it."""
+        return jnp.clip(noise - pooled, 0, size**2 * self.along * self.slope**2)
 
 
 @pytree
@@ -57,31 +88,38 @@ class LowRank:
     jacobian: Derived
     coefficients: Coefficients | None
 
-    def variance(self, gradient: Parameters) -> Array:
-        """The variance of the linear combination with these weights."""
+    def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
+        """The variance of the combination with these weights, and its degrees of freedom."""
         names = ("signal", "index_mean", "heritability", "explained")
         shared = add_up([getattr(gradient, name) * getattr(self.jacobian, name) for name in names])
         parts = self.coefficients
         if parts is None or gradient.coef is None or gradient.intercept is None:
-            return self.covariance.between(shared, shared)
+            return self.covariance.between(shared, shared), None
         adjusted = [] if gradient.adjusted is None else [gradient.adjusted]
         fixed = jnp.hstack([gradient.intercept, *adjusted, gradient.coef[parts.returned]])
         return self.combined(gradient.coef, fixed, shared)
 
-    def combined(self, on_alpha: Array | float, on_fixed: Array, shared: Array | float) -> Array:
+    def combined(
+        self, on_alpha: Array | float, on_fixed: Array, shared: Array | float
+    ) -> tuple[Array, Array]:
         """The same, from weights on α, on the coefficients of [1, C], and on the shared errors."""
-        parts = self.coefficients
+        parts, covariance = self.coefficients, self.covariance
         assert parts is not None
         weights = jnp.where(parts.active, on_alpha - matmul(on_fixed, parts.loadings), 0)
-        shared = shared + matmul(on_fixed, parts.fixed) + matmul(weights, parts.alpha) * parts.scale
-        noise = parts.noise.quadratic(weights) / parts.slope**2
-        return _total(noise, self.covariance.between(shared, shared))
-
-
-def _total(noise: Array, shared: Array) -> Array:
-    # The shared part grows with the estimate. Were it negative, a slope that is large by chance
-    # would shrink its own error.
-    return noise + jnp.maximum(shared, 0)
+        size, direct = matmul(weights, parts.alpha), matmul(on_fixed, parts.fixed)
+        shared = shared + direct + size * parts.scale
+        noise, pooled = parts.noise.quadratic(weights), parts.noise.pooled.quadratic(weights)
+        rest = covariance.between(shared, shared)
+        rest -= parts.twice_counted(size, noise, pooled) / parts.slope**2
+        estimated = [(noise / parts.slope**2, parts.noise.freedom(weights))]
+        if parts.own is not None:
+            on_mean = covariance.split(direct)["mean"]
+            rest -= covariance.variance({"mean": on_mean, "loadings": -on_mean})
+            estimated.append((parts.own.quadratic(on_fixed), parts.own.freedom(on_fixed)))
+        # The rest grows with the estimate. Were it negative, a slope that is large by chance would
+        # shrink its own error.
+        total = add_up([part for part, _ in estimated]) + jnp.maximum(rest, 0)
+        return total, pooled_freedom(total, estimated)
 
 
 @stage
@@ -90,6 +128,8 @@ def assemble(
     index: IndexFit,
     evidence: Evidence,
     slopes: Slopes | None,
+    noise: RowwiseNoise | None,
+    fixed_rows: FixedRows | None,
     transform: Array,
     returned: Array,
     covariate_mean: Array | None,
@@ -97,7 +137,7 @@ def assemble(
     """The fit of one response. `with_signal` adds the signal's test, which is slow to copy through.
 
     Args:
-        link, index, evidence, slopes: the parts.
+        link, index, evidence, slopes, noise, fixed_rows: the parts.
         transform: as in `Rows`.
         returned: the columns of X that were treated as the last fixed covariates.
         covariate_mean: μ, if it is known.
@@ -118,48 +158,93 @@ def assemble(
     jacobian = jax.tree.map(lambda x: covariance.embed(index.covariance, x), index.jacobian)
     # An error along B is relative to Q, which cannot be told from 0 within a standard error.
     along = safe_divide(1, jnp.maximum(quadratic, moment_se))
-    scale = covariance.flat({"along": along}) - jacobian.slope / slope
     loadings, shifts = slopes.loadings, -jnp.eye(c, dtype=slope.dtype) / slope
     if covariate_mean is not None:
         loadings, shifts = loadings.at[0].set(covariate_mean), shifts.at[0].set(0)
-    on_basis = jacobian.location.at[:, covariance.span("loadings")].set(shifts)
+    direct = matmul(transform, jacobian.location.at[:, covariance.span("loadings")].set(shifts))
     active = slopes.kept.at[returned].set(False)
-    projected = jnp.where(active, slopes.value, 0)
-    alpha, loadings = projected / slope, matmul(transform, loadings)
     parts = Coefficients(
-        alpha, active, slope, slopes.noise, scale, matmul(transform, on_basis), loadings, returned
+        jnp.where(active, slopes.value, 0) / slope,
+        active,
+        slope,
+        noise or RowwiseNoise.alike(slopes.noise, evidence.size - c),
+        covariance.flat({"along": along}) - jacobian.slope / slope,
+        along**2 * jnp.maximum(covariance.scalar("along"), 0),
+        direct,
+        matmul(transform, loadings),
+        returned,
+        fixed_rows and _own_noise(fixed_rows, evidence, covariance.split(direct)["mean"]),
     )
     uncertainty = LowRank(covariance, jacobian, parts)
 
-    fixed = matmul(transform, index.values.location) - matmul(loadings, alpha)
-    fixed_variance = jax.vmap(lambda weights: uncertainty.combined(0, weights, 0))(
-        jnp.eye(c, dtype=slope.dtype)
+    fixed = matmul(transform, index.values.location) - matmul(parts.loadings, parts.alpha)
+    of_fixed, split = _fixed_estimates(uncertainty, fixed), c - len(returned)
+    coef, linear = jax.tree.map(
+        lambda whole, part: whole.at[returned].set(part[split:]),
+        _column_estimates(uncertainty),
+        (of_fixed, _times(dataclasses.replace(of_fixed, se=of_fixed.noise), slope)),
     )
-    noise = slopes.noise.diagonal()
-    variance = _total(noise / slope**2, alpha**2 * covariance.between(scale, scale))
-    slope_se = safe_sqrt(_total(noise, (projected * along) ** 2 * covariance.scalar("along")))
-    split = c - len(returned)
-    alpha = alpha.at[returned].set(fixed[split:])
-    se = safe_sqrt(variance.at[returned].set(fixed_variance[split:]))
     saturated, failed = index.status == Status.SATURATED, index.status > Status.SATURATED
-    z = jnp.where(saturated & active, safe_divide(projected, slope_se), safe_divide(alpha, se))
 
-    def report(value: Array, se: Array, absent: Array) -> tuple[Array, Array]:
-        value = jnp.where(saturated, infinite_like(value), value)
-        se = jnp.where(saturated, jnp.inf, se)
-        return jnp.where(absent, jnp.nan, value), jnp.where(absent, jnp.nan, se)
+    def report(estimate: Rescaled, absent: Array, infinite: Array | bool = saturated) -> Rescaled:
+        value = jnp.where(infinite, infinite_like(estimate.value), estimate.value)
+        se = jnp.where(infinite, jnp.inf, estimate.se)
+        estimate = dataclasses.replace(estimate, value=value, se=se)
+        return jax.tree.map(lambda x: jnp.where(absent, jnp.nan, x), estimate)
 
-    absent = failed | ~active.at[returned].set(True)
-    others = Estimate(*report(fixed, safe_sqrt(fixed_variance), failed))
-    linear = [(projected, alpha), (slope_se, se)]
-    linear = [x.at[returned].set(slope * coef[returned]) for x, coef in linear]
+    absent, others = failed | ~active.at[returned].set(True), report(of_fixed, failed)
     return GLMFit(
-        Tested(*report(alpha, se, absent), z=jnp.where(absent, jnp.nan, z)),
-        others[0],
+        report(coef, absent),
+        Estimate(others.value[0], others.se[0], df=others.df[0]),
         others[1:split] if split > 1 else None,
         *shared,
         index.explained,
-        Estimate(*(jnp.where(absent, jnp.nan, x) for x in linear)),
+        report(linear, absent, False),
         *closing,
         uncertainty=uncertainty,
     )
+
+
+def _own_noise(fixed_rows: FixedRows, evidence: Evidence, on_mean: Array) -> RowwiseNoise:
+    """The noise of the coefficients on [1, C], whose gradient over the means is `on_mean`."""
+    rows, residuals, working = fixed_rows
+    # A strategy's residuals may still hold the index, which leaves these coefficients alone.
+    statistics = evidence.statistics
+    unexplained = jnp.maximum(statistics.spread - statistics.quadratic, 0)[0, 0]
+    sizes = safe_sqrt(working * safe_divide(unexplained, residuals.variance)) / rows.count
+    weights = matmul(rows.basis, jnp.nan_to_num(on_mean).T) * sizes[:, None]
+    return noise_of_weights(rows, weights, residuals.over(working))
+
+
+def _column_estimates(uncertainty: LowRank) -> tuple[Rescaled, Rescaled]:
+    """α and B."""
+    parts = uncertainty.coefficients
+    assert parts is not None
+    alpha, noise, df = parts.alpha, parts.noise.diagonal(), parts.noise.freedom()
+    twice = parts.twice_counted(alpha, noise, parts.noise.pooled.diagonal()) / parts.slope**2
+    noise /= parts.slope**2
+
+    def estimate(relative: Array) -> Rescaled:
+        se, own = safe_sqrt(noise + jnp.maximum(alpha**2 * relative - twice, 0)), safe_sqrt(noise)
+        return Rescaled(alpha, se, safe_divide(alpha, own), own, df=df)
+
+    relative = uncertainty.covariance.between(parts.scale, parts.scale)
+    return estimate(relative), _times(estimate(parts.along), parts.slope)
+
+
+def _fixed_estimates(uncertainty: LowRank, values: Array) -> Rescaled:
+    """The coefficients on [1, C]. Each is tested as f₁ times itself, as a slope is."""
+    assert uncertainty.coefficients is not None
+    unscaled = uncertainty.jacobian.slope / uncertainty.coefficients.slope
+
+    def one(weights: Array, value: Array) -> Rescaled:
+        variance, df = uncertainty.combined(0, weights, value * unscaled)
+        se, noise = safe_sqrt(uncertainty.combined(0, weights, 0)[0]), safe_sqrt(variance)
+        return Rescaled(value, se, safe_divide(value, noise), noise, df=df)
+
+    return jax.vmap(one)(jnp.eye(len(values), dtype=values.dtype), values)
+
+
+def _times(estimate: Rescaled, factor: Array) -> Rescaled:
+    scaled = {name: getattr(estimate, name) * factor for name in ("value", "se", "noise")}
+    return dataclasses.replace(estimate, **scaled)

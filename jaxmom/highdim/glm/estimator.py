@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmom.errors import InputError
-from jaxmom.highdim.glm.coefficients import assemble
+from jaxmom.highdim.glm.coefficients import FixedRows, assemble
 from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome, with_signal
 from jaxmom.highdim.glm.score import fit_score
 from jaxmom.highdim.index.fixed_fit import fit_fixed
@@ -18,7 +18,9 @@ from jaxmom.highdim.index.shape import shape_correction
 from jaxmom.highdim.index.signal import IndexFit, fit_index
 from jaxmom.highdim.moments.evidence import evidence_of
 from jaxmom.highdim.moments.radii import estimate_radii
+from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Moments, Slopes, Statistics, Strategy
+from jaxmom.highdim.moments.unequal import rowwise_noise
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import Covariates, Prepared, by_row, prepare_for
 from jaxmom.inference.bootstrap import Bootstrap
@@ -88,7 +90,9 @@ def glm(
     _check_options(prepared, plan, link)
     y = by_row("y", y, prepared.X.shape[0], matrix=True)
     if plan.method != "score":
-        return for_each_outcome(functools.partial(_fit_by_moments, prepared, plan, link), y)
+        return for_each_outcome(
+            functools.partial(_fit_by_moments, prepared, plan, link, y.ndim == 1), y
+        )
     regression = prepared.least_squares('method="score"')
     Z, regression = regression.whitened(), regression.without_X()
 
@@ -168,7 +172,7 @@ def response_moments(
     )
 
 
-def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLMFit:
+def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: Array) -> GLMFit:
     rows, design = prepared.rows, prepared.design
     W, moments = response_moments(prepared, link, y, plan.prevalence, plan.variance)
     moment_map = MomentMap.on(
@@ -179,12 +183,14 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLM
         prevalence=plan.prevalence,
         stretch_power=None if plan.prevalence is None else design.stretch_power(W),
     )
-    evidence, slopes, bias, bound = (
-        evidence_of(rows, moments).without_draws(),
-        moments.slopes,
-        None,
-        None,
-    )
+    evidence, slopes = evidence_of(rows, moments).without_draws(), moments.slopes
+    bias = bound = noise = fixed_rows = None
+    if slopes is not None and (residuals := slopes.residuals) is not None:
+        if (weights := design.slope_weights(slopes)) is not None:
+            noise = rowwise_noise(weights, residuals, slopes.noise, joint=alone)
+        if rows.width > 1:
+            fixed_rows = FixedRows(rows, residuals, _working_variance(link, rows, y, W))
+        slopes = dataclasses.replace(slopes, residuals=None)
     if plan.index_shape:
         correction, bias = shape_correction(prepared.least_squares("index_shape"), moment_map, y, W)
         moment_map = dataclasses.replace(moment_map, correction=correction)
@@ -195,7 +201,8 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLM
         bounding = dataclasses.replace(prepared, design=below)
         least = response_moments(bounding, link, y, plan.prevalence, plan.variance)[1]
         bound = fit_index(moment_map, evidence_of(rows, least).without_draws(), rows.from_X).signal
-    parts = slopes, rows.transform, prepared.fixed_columns, cast(plan.covariate_mean, rows.dtype)
+    mean = cast(plan.covariate_mean, rows.dtype)
+    parts = slopes, noise, fixed_rows, rows.transform, prepared.fixed_columns, mean
     bare = dataclasses.replace(index, signal=dataclasses.replace(index.signal, test=None))
     return dataclasses.replace(
         with_signal(assemble(moment_map.link, bare, evidence, *parts), index.signal),
@@ -203,6 +210,11 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, y: Array) -> GLM
         replicates=moments.replicates,
         row_norms=moments.row_norms,
     )
+
+
+@stage
+def _working_variance(link: Link, rows: Rows, y: Array, W: Array) -> Array:
+    return rows.keep(link.working_variance(rows.keep(y.astype(W.dtype) - W[:, 0])))
 
 
 @stage

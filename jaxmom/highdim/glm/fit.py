@@ -35,8 +35,8 @@ class Parameters:
 class Uncertainty(Protocol):
     """The joint covariance of the `Parameters`."""
 
-    def variance(self, gradient: Parameters, /) -> Array:
-        """The variance of the linear combination with these weights."""
+    def error(self, gradient: Parameters, /) -> tuple[Array, Array | None]:
+        """The variance of the combination with these weights, and its degrees of freedom."""
         ...
 
 
@@ -92,8 +92,12 @@ class GLMFit(Fit):
 
     def variance(self, gradient: Parameters) -> Array:
         """The variance of the linear combination with these weights."""
+        return self.error(gradient)[0]
+
+    def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
+        """That variance, and its degrees of freedom."""
         assert self.uncertainty is not None
-        return self.uncertainty.variance(gradient)
+        return self.uncertainty.error(gradient)
 
 
 def heritability(link: Link, signal: Signal, explained: Share) -> Estimate:

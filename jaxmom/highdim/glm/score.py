@@ -12,11 +12,13 @@ from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.seam import Moments
+from jaxmom.highdim.moments.unequal import Residuals, RowwiseNoise, noise_of_weights
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Share, Signal
 from jaxmom.inference.status import Status, first_status
+from jaxmom.inference.student import pooled_freedom
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import cast, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
@@ -39,6 +41,37 @@ class QuadraticTest:
         half = z * z * self.rate / 2
         reach = safe_sqrt(half * half + 2 * half * self.estimate + z * z * self.degenerate)
         return jnp.maximum(self.estimate + half - jnp.sign(z) * reach, 0)
+
+
+@pytree
+class Sandwich:
+    """The covariance of the `Parameters`, from each row's influence on them.
+
+    Attributes:
+        joint: that of the influences.
+        noise: a steadier one for (coef, intercept, adjusted) alone, or None under a bootstrap.
+    """
+
+    joint: Covariance
+    noise: RowwiseNoise | None
+
+    def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
+        """The variance of the combination with these weights, and its degrees of freedom."""
+        if self.noise is None:
+            return self.joint.variance(gradient), None
+        named = {name: getattr(gradient, name) for name in _COEFFICIENTS}
+        part, weights = self.joint.flat(named), jnp.hstack(jax.tree.leaves(tuple(named.values())))
+        # The coefficients' part takes its size from `noise`, and keeps its correlations.
+        variance = self.noise.quadratic(weights)
+        factor = safe_sqrt(safe_divide(variance, self.joint.between(part, part)))
+        whole = self.joint.flat(gradient) + (factor - 1) * part
+        total = self.joint.between(whole, whole)
+        return total, pooled_freedom(
+            jnp.maximum(total, variance), [(variance, self.noise.freedom(weights))]
+        )
+
+
+_COEFFICIENTS = ("coef", "intercept", "adjusted")
 
 
 @stage
@@ -109,8 +142,15 @@ def fit_score(
         explained_terms if latent is None else signal_terms * latent / (signal + latent) ** 2,
         explained_terms,
     )
-    joint, replicates = Covariance.of_terms(terms, n**2), None
-    if variance is not None:
+    joint, replicates, rowwise = Covariance.of_terms(terms, n**2), None, None
+    if variance is None:
+        working, slack = rows.keep(link.working_variance(mean)), rows.keep(1 - leverage)
+        own = Residuals(residuals, slack, dispersion, slack.sum()).over(working)
+        weights = jax.vmap(coefficients)(directions * safe_sqrt(working)[:, None] / n)
+        rowwise = noise_of_weights(
+            rows, jnp.nan_to_num(jnp.column_stack(jax.tree.leaves(weights))), own
+        )
+    else:
         drawn = joint.split(draw_means(rows, jnp.column_stack(jax.tree.leaves(terms)), variance))
         rate *= safe_divide(drawn["signal"].var(), joint.scalar("signal"))
         joint = Covariance.of_terms(drawn, float(variance.draws))
@@ -129,26 +169,44 @@ def fit_score(
     def with_error(name: str, value: Array, present: Array | bool = True) -> list[Array]:
         return report(value, joint.errors(name).reshape(value.shape), present=present)
 
+    def coefficient(name: str, value: Array, present: Array | bool = True) -> Estimate:
+        if rowwise is None:
+            return Estimate(*with_error(name, value, present))
+        se, df = (
+            x[joint.span(name)].reshape(value.shape)
+            for x in (safe_sqrt(rowwise.diagonal()), rowwise.freedom())
+        )
+        return Estimate(*report(value, se, present=present), df=df)
+
     # Wilson and Hilferty's cube root turns the chi-square under no signal into a z statistic.
     relative = safe_divide(degenerate, 9 * inflation**2)
     z = (jnp.cbrt(safe_divide(raw, inflation)) - 1 + relative) / jnp.sqrt(relative)
     test = QuadraticTest(*report(estimate, rate, degenerate))
     signal_estimate = Signal(*report(signal, safe_sqrt(rate * signal + degenerate)), z=z, test=test)
     share = Share(*with_error("explained", jnp.clip(explained, 0, 1)), z=z)
-    assert moments.slopes is not None
-    linear = moments.slopes.value, safe_sqrt(moments.slopes.noise.diagonal())
     return GLMFit(
-        Estimate(*with_error("coef", alpha, precision.kept)),
-        Estimate(*with_error("intercept", intercept)),
-        None if adjusted is None else Estimate(*with_error("adjusted", adjusted)),
+        coefficient("coef", alpha, precision.kept),
+        coefficient("intercept", intercept),
+        None if adjusted is None else coefficient("adjusted", adjusted),
         signal_estimate,
         Estimate(*with_error("index_mean", beta[0])),
         heritability(link, signal_estimate, share),
         share,
-        Estimate(*(jnp.where(precision.kept, x, jnp.nan) for x in linear)),
+        _linear_slopes(regression, Z, moments),
         moments.statistics.quadratic[0, 0],
         safe_sqrt(moments.covariance.scalar("quadratic")),
         status,
         replicates=replicates,
-        uncertainty=joint,
+        uncertainty=Sandwich(joint, rowwise),
     )
+
+
+def _linear_slopes(regression: LeastSquares, Z: Array, moments: Moments) -> Estimate:
+    rows, precision, slopes = regression.centred.rows, regression.precision, moments.slopes
+    assert slopes is not None and slopes.residuals is not None
+    weights = matmul(Z[:, rows.width :], precision.root) / rows.free
+    noise = noise_of_weights(rows, weights, slopes.residuals, slopes.noise)
+    value, se = (
+        jnp.where(precision.kept, x, jnp.nan) for x in (slopes.value, safe_sqrt(noise.diagonal()))
+    )
+    return Estimate(value, se, df=noise.freedom())

@@ -14,6 +14,7 @@ from jax import Array
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.unequal import Residuals, SlopeNoise, SlopeWeights
 from jaxmom.inference.covariance import Covariance
 from jaxmom.numerics.blocks import Matrix
 from jaxmom.numerics.pytrees import pytree
@@ -54,18 +55,6 @@ class Influence:
     degenerate: Array
 
 
-class SlopeNoise(Protocol):
-    """A p x p covariance that only acts on vectors."""
-
-    def diagonal(self) -> Array:
-        """Its diagonal."""
-        ...
-
-    def quadratic(self, vector: Array) -> Array:
-        """vectorᵀ·covariance·vector."""
-        ...
-
-
 @pytree
 class Slopes:
     """B for a single response, with its error: B̂ − B = noise + B·along/Q.
@@ -81,6 +70,7 @@ class Slopes:
         coupling: over the `Statistics`, "along" = BᵀΣ(B̂ − B), and "loadings", the c errors in
             loadings·B. The statistics' own blocks are not read. The variance of "along" leaves out
             what `noise` already counts, so it may be negative.
+        residuals: the rows' own variances, for a design that has `slope_weights`.
     """
 
     value: Array
@@ -88,6 +78,7 @@ class Slopes:
     loadings: Array
     noise: SlopeNoise
     coupling: Covariance
+    residuals: Residuals | None = None
 
 
 @pytree
@@ -156,6 +147,10 @@ class Design(abc.ABC):
 
     def least_squares(self) -> LeastSquares | None:
         """X's own covariance, for the estimators that regress on X, if it is factorised."""
+        return None
+
+    def slope_weights(self, slopes: Slopes) -> SlopeWeights | None:
+        """The slopes as a sum over the rows. Without it, the rows are taken to be alike."""
         return None
 
     def lower_bound(self) -> "Design | None":

@@ -34,6 +34,7 @@ from jaxmom.highdim.moments.seam import (
     Statistics,
     Strategy,
 )
+from jaxmom.highdim.moments.unequal import Residuals, SlopeWeights
 from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import add_up, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
@@ -245,6 +246,11 @@ class ChebyshevDesign(Design):
         return Description(self.kept, row_norms=self.row_norms)
 
     @stage
+    def slope_weights(self, slopes: Slopes) -> SlopeWeights:
+        """`weights`, on the rows as they were."""
+        return SlopeWeights.given(self.rows, self.decoupling.undo(self.rows, self.weights))
+
+    @stage
     def moments(self, W: Array) -> Moments:
         """The moments of W."""
         rows, n = self.rows, self.rows.count
@@ -262,7 +268,9 @@ class ChebyshevDesign(Design):
         index_error = jnp.maximum((index**2).sum() / n - share * spread[0, 0], 0)
         coupling = pair_coupling(rows, moments, index, spread[0, 0] / n, index_error)
         value = matmul(decoupled[:, 0], self.weights)
-        slopes = Slopes(value, self.kept, self.loadings, noise, coupling)
+        slopes = Slopes(
+            value, self.kept, self.loadings, noise, coupling, Residuals.about_basis(rows, w)
+        )
         return dataclasses.replace(moments, slopes=slopes)
 
 

@@ -1,0 +1,65 @@
+"""The calibration battery: the default GLM beside least squares or maximum likelihood.
+
+JAXMOM_DATA=... python -m benchmarks.calibration [--replicates 400] [--only TEXT] [GROUP ...]
+
+Each group's table starts with its worst cell. A figure in brackets is the peer's.
+"""
+
+import argparse
+import concurrent.futures
+import functools
+import multiprocessing
+import os
+
+import numpy as np
+
+from benchmarks.calibration.cells import GROUPS, cells
+from benchmarks.calibration.judge import judge
+from benchmarks.studies.calibration import header, row
+
+COLUMNS = {
+    "worst": "Worst column",
+    "mean": "Mean coverage",
+    "fdr": "FDR",
+    "power": "Power",
+    "error": "n·MSE",
+    "signal": "Signal",
+    "ratio": "Median γ̂²/γ²",
+    "finite": "Finite",
+}
+SHOWN = {
+    "noise": ("fdr", "worst", "mean", "signal"),
+    "effects": ("fdr", "power", "worst", "mean"),
+    "group": ("worst",),
+    "model": ("worst", "mean", "signal", "ratio"),
+    "counts": ("signal", "finite", "ratio", "error", "worst", "mean"),
+    "signal": ("signal", "ratio", "worst", "mean"),
+}
+WITH_PEER = ("worst", "mean", "fdr", "power", "error")
+
+
+def report(group, results):
+    first = SHOWN[group][0]
+    print(f"\n## {group}\n")
+    header("Cell", *(COLUMNS[key] for key in SHOWN[group]))
+    for name, ours, peer in sorted(results, key=lambda x: x[1][first] * (-1) ** (first == "fdr")):
+        shown = {key: "" if np.isnan(ours[key]) else f"{ours[key]:.3f}" for key in SHOWN[group]}
+        beside = {key: f" ({peer[key]:.3f})" for key in WITH_PEER if key in peer}
+        row(name, *(text + beside.get(key, "") for key, text in shown.items()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--replicates", type=int, default=400)
+    parser.add_argument("--only", default="", help="the cells whose names hold this text")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    spawn = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(options.workers, spawn) as pool:
+        for group in options.groups or GROUPS:
+            names = [name for name in cells(group) if options.only in name]
+            report(
+                group, list(pool.map(functools.partial(judge, group, options.replicates), names))
+            )
