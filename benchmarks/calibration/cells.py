@@ -122,6 +122,13 @@ def normal_rows(rng, n, p, link, signal, intercept, overdispersed=False):
     return Draw(X, draw_response(rng, link, intercept + X @ coef + extra), link, coef, signal)
 
 
+def outliers(rng, link):
+    """Ten cells of X are set to 100."""
+    X, coef = rng.standard_normal((1000, 100)), rng.standard_normal(100) / 10
+    X[rng.choice(1000, 10), rng.choice(100, 10)] = 100
+    return Draw(X, draw_response(rng, link, X @ coef), link, coef, (X @ coef).var(ddof=1))
+
+
 def _real(name):
     return lambda: designs.table(name)[0]
 
@@ -162,6 +169,8 @@ def _group_cells():
 def _model_cells():
     for name, kind in itertools.product(designs.TABLES, ("logit", "logit rare", "log", "unequal")):
         yield f"{name}, {kind}", from_model, name, kind
+    for link in ("logit", "identity"):
+        yield f"ten outliers in 1000 x 100, {link}", outliers, link
     for p in (100, 190, 197):
         yield f"normal 200 x {p}, identity", normal_rows, 200, p, "identity", 1, 0
 

@@ -32,7 +32,9 @@ def _shared(command: Command) -> Command:
 @click.option("--prevalence", type=FRACTION, help="The population's, for a case-control sample.")
 @click.option("--index-mean", type=float, help="The index's mean, if it is known.")
 @click.option("--covariate-mean", metavar="FILE|NUMBER", help="The covariates' mean, if known.")
-@click.option("--method", type=click.Choice(["moments", "score"]), help="[default: by n and p]")
+@click.option(
+    "--method", type=click.Choice(["moments", "score", "reduced"]), help="[default: by n and p]"
+)
 @_shared
 def glm(
     file: Path,

@@ -26,6 +26,7 @@ class Plan:
     heavy_tails: bool | None = static(default=None)
     index_shape: bool | None = static(default=None)
     fixed_columns: tuple[int, ...] | None = static(default=None)
+    separated: tuple[int, ...] | None = static(default=None)
     index_mean: ArrayLike | None = None
     covariate_mean: ArrayLike | None = None
     prevalence: ArrayLike | None = None

@@ -1,10 +1,14 @@
 """What the design looks like, in numbers and in plain words."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
 from jaxmom.host.names import listed
+
+#: A row of this leverage has no residual to speak of.
+EXACT_FIT = 0.99
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,42 +55,31 @@ class Diagnostics:
         return not (self.heavy_tails or self.uneven)
 
     def describe(self) -> list[str]:
-        """A sentence for each diagnostic."""
-        tails = "heavy-tailed" if self.heavy_tails else "about as even in length as normal rows"
-        lines = [f"The rows are {tails} (row-norm spread {self.row_norm_spread:.2f})."]
-        if self.leverage is not None:
-            exact = int((self.leverage > 0.99).sum())
-            lines.append(
-                f"Leverage is {self.leverage.mean():.2g} on average and {self.max_leverage:.2g} at "
-                "most" + (f"; {exact} of the rows are fitted almost exactly." if exact else ".")
-            )
-        if self.uneven:
-            lines.append(
-                "It is far more uneven than in normal rows, so the index may not be normal."
-            )
-        if self.conditioning is not None and self.leverage is not None:
-            wide = ", so some coefficients are poorly determined" if self.conditioning > 100 else ""
-            lines.append(
-                f"Conditioning: correlation between columns inflates a coefficient's variance up "
-                f"to {self.conditioning:.3g} times{wide}."
-            )
-        elif self.conditioning is not None:
-            lines.append(
-                f"Conditioning: the top eigenvalue is {self.conditioning:.3g} times the mean."
-            )
-        if self.stated_scale is not None:
-            shape = "" if self.stated_shape is None else f" and shape {self.stated_shape:.2f}"
-            lines.append(
-                f"The data agree with the stated Σ (scale {self.stated_scale:.2f}{shape}, where 1 "
-                "is exact)."
-            )
-        if self.dominant is not None:
-            shares = ", ".join(f"{name} ({share:.0%})" for name, share in self.dominant.items())
-            lines.append(
-                f"Not normal, and carrying much of the index: {shares}."
-                if shares
-                else "No non-normal covariate dominates the index."
-            )
+        """A sentence for each diagnostic that bears on any fit, with what to do about it."""
+        lines = []
         if self.left_out:
             lines.append(f"Left out as constant or collinear: {listed(self.left_out, 12)}.")
+        if self.leverage is not None and (exact := int((self.leverage > EXACT_FIT).sum())):
+            lines.append(
+                f"{exact:,} of the rows {'is' if exact == 1 else 'are'} fitted exactly, as by a "
+                "category of one, so the errors take their noise to be like the others'. Merge "
+                "such categories."
+            )
         return lines
+
+    def departure(self) -> str | None:
+        """How the rows differ from normal ones, if they do."""
+        if self.heavy_tails:
+            return f"The rows are heavy-tailed (row-norm spread {self.row_norm_spread:.2f})"
+        return (
+            "The rows' leverages are far more uneven than for normal rows" if self.uneven else None
+        )
+
+
+def separation_note(names: Iterable[str]) -> str:
+    """What a summary says of the columns that separate the response."""
+    return (
+        f"Separation by {listed(tuple(names), 12)}: each decides the response in some rows, so the "
+        "data limit its coefficient on one side only. Its value is that for half an event in those "
+        "rows. The other coefficients stand. For a two-sided interval, merge rare categories."
+    )

@@ -16,15 +16,15 @@ from jaxmom.highdim.checks.stated import stated_scale
 from jaxmom.highdim.covariance.full_sample import FullSample
 from jaxmom.highdim.covariance.spectral import Spectral
 from jaxmom.highdim.effects.doubly_robust import FEW
-from jaxmom.highdim.glm.estimator import link_of, moment_options, shape_obstacle
+from jaxmom.highdim.glm.estimator import SCORES, link_of, moment_options, shape_obstacle
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Description, Strategy
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import default_strategy, is_wide
 from jaxmom.highdim.traits.estimator import link_pair
-from jaxmom.host.diagnostics import Diagnostics
-from jaxmom.links import as_link
+from jaxmom.host.diagnostics import EXACT_FIT, Diagnostics
+from jaxmom.links import Link, as_link
 
 # Var(r²) makes the rows heavy-tailed above this, where it changes the signal by about 1%, and above
 # so many standard errors.
@@ -53,10 +53,9 @@ PREDICTABLE = -ndtri(0.001)
 # A wide X goes to least squares if its rank is at most this share of the free rows. A rank just
 # short of them comes from a few repeated rows. Past so many columns a row, it would cost too much.
 _LOW_RANK, _WIDEST = 0.9, 3
-# A row of this leverage has no residual for the score equations' errors.
-_EXACT_FIT = 0.99
-# The share of n up to which the score equations beat moments that hang on the index's upper tail.
-_WITH_UPPER_TAIL = 0.25
+# For counts, moments waste most of the information and hang on the index's upper tail. The reduced
+# score equations do better while the rows that are not 0 outnumber the columns by this much.
+_POSITIVE_ROWS = 1.25
 # Least squares in each arm is unbiased for any X, but grows noisy as p nears the arm's size. These
 # are the shares of that size up to which it beats moments whose normal index is in doubt.
 _WITH_HEAVY_TAILS, _WITH_DOMINANT_COLUMNS = 0.5, 0.75
@@ -73,6 +72,8 @@ class Facts:
         n, p, fixed, outcomes: the counts of rows, columns, fixed covariates and outcomes.
         capacity: how many floats the device holds.
         fewest: for an effect, the observed outcomes in the smaller arm.
+        information: for a GLM, what its least informative outcome is worth in rows.
+        separated: the positions of the columns that separate one of its outcomes.
         rank: of X, as its first design found it.
         diagnostics: of its latest design.
         regresses: whether that design offers least squares.
@@ -88,6 +89,8 @@ class Facts:
     outcomes: int
     capacity: float
     fewest: int = 0
+    information: float = 0
+    separated: tuple[int, ...] = ()
     rank: int | None = None
     diagnostics: Diagnostics | None = None
     regresses: bool = False
@@ -136,10 +139,12 @@ def _may_regress(asked: Plan, facts: Facts) -> bool:
 def _for_glm(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:
     link, n, p = link_of(asked), facts.n, facts.p
     method, tails, shape = asked.method, asked.heavy_tails, asked.index_shape
-    if method is None:
-        method = "score" if _prefers_score(asked, facts, found) else "moments"
-    if method == "score":
-        return {"method": method, "heavy_tails": bool(tails), "index_shape": bool(shape)}
+    shared: dict[str, object] = {
+        "method": method or _glm_method(asked, facts, found),
+        "separated": facts.separated,
+    }
+    if shared["method"] in SCORES:
+        return shared | {"heavy_tails": bool(tails), "index_shape": bool(shape)}
     if shape is None:
         # Each outcome has its own p x p posterior, and a few hundred numbers for each row.
         floats = facts.outcomes * (6 * p * p + min(n, 4096) * (3 * p + 600) + 100 * n)
@@ -149,21 +154,31 @@ def _for_glm(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]
         )
     if tails is None:
         tails = found.heavy_tails and not shape
-    return {"method": method, "heavy_tails": bool(tails) and not link.linear, "index_shape": shape}
+    return shared | {"heavy_tails": bool(tails) and not link.linear, "index_shape": shape}
 
 
-def _prefers_score(asked: Plan, facts: Facts, found: Diagnostics) -> bool:
+def _glm_method(asked: Plan, facts: Facts, found: Diagnostics) -> str:
     moments_only = moment_options(asked, len(asked.fixed_columns or ()))
     if moments_only or facts.unsolved or facts.pilot or not _may_regress(asked, facts):
-        return False
+        return "moments"
     assert found.rank is not None and found.max_leverage is not None
-    columns = found.rank + facts.fixed
+    link, columns = link_of(asked), found.rank + facts.fixed
     # Their bias, of order p/n, stays below their standard error, of order 1/√n, while p ≤ √n.
-    if columns <= math.sqrt(facts.n) and found.max_leverage < _EXACT_FIT:
-        return True
-    # For a positive mean the moments hang on the index's upper tail, which no correction finds.
-    heavy = link_of(asked).positive and not found.looks_normal
-    return heavy and columns <= _WITH_UPPER_TAIL * facts.n
+    if columns <= math.sqrt(facts.n) and found.max_leverage < EXACT_FIT:
+        return "score"
+    if link.positive:
+        return "reduced" if _POSITIVE_ROWS * columns <= facts.information else "moments"
+    # Once reduced, that bias is of order (p/n)². Up to here it falls faster than 1/√n.
+    few = columns <= facts.information ** (2 / 3)
+    return "reduced" if few and not link.linear and not found.looks_normal else "moments"
+
+
+def rows_worth(y: np.ndarray, link: Link) -> float:
+    """`Facts.information`: n for a balanced binary response, and for counts the rows above 0."""
+    if link.positive:
+        return float((y > 0).sum(0).min())
+    mean = y.mean(0)
+    return len(y) * (float((4 * mean * (1 - mean)).min()) if link.probability else 1)
 
 
 def _for_effect(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:

@@ -43,12 +43,14 @@ class Estimate:
         value: the estimate: an array, or a pytree of arrays.
         se: its standard error, with the same structure.
         df: the degrees of freedom of Student's t for each value, or None for the normal.
+        open: for each value, the sign of a side on which the data set no limit, or 0. Or None.
         names: labels along the first axis, if any. `estimate[name]` selects by them.
     """
 
     value: Any
     se: Any
     df: Any = dataclasses.field(default=None, kw_only=True)
+    open: Any = dataclasses.field(default=None, kw_only=True)
     names: tuple[Hashable, ...] | None = static(default=None, kw_only=True)
 
     @property
@@ -75,7 +77,14 @@ class Estimate:
 
             return jax.tree.map(shift, self.value, self.se, critical)
 
-        return limit(-1), limit(1)
+        return self.opened(limit(-1), limit(1))
+
+    def opened(self, low: Any, high: Any) -> tuple[Any, Any]:
+        """These limits, made infinite where they are `open`."""
+        if self.open is None:
+            return low, high
+        xp = array_library(low)
+        return xp.where(self.open < 0, -np.inf, low), xp.where(self.open > 0, np.inf, high)
 
     def critical(self, level: float) -> Any:
         """For each value, the size of `statistic` at which the p-value is 1 − `level`."""

@@ -64,7 +64,7 @@ class Rescaled(Tested):
             widened = plain * xp.exp(xp.minimum(side * xp.sign(value) * extra, 50))
             return xp.where(xp.isinf(self.se), side * np.inf, xp.where(finite, widened, np.nan))
 
-        return limit(-1), limit(1)
+        return self.opened(limit(-1), limit(1))
 
 
 @pytree
@@ -79,11 +79,21 @@ class NonNegative(Tested):
 
 @pytree
 class Share(NonNegative):
-    """A share, whose interval is cut to [0, 1]."""
+    """A share, whose interval is cut to [0, 1].
+
+    Attributes:
+        curve: (a, b), if a share at a distance δ is tested with the variance se²·(1 + aδ + bδ²).
+    """
+
+    curve: tuple[Array, Array] | None = None
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The confidence interval at `level`, as (low, high)."""
-        low, high = super().interval(level)
+        xp, (a, b) = array_library(self.value), self.curve or (0, 0)
+        # The roots in 1/δ of δ² = k·(1 + aδ + bδ²). Where one has the wrong sign, δ has no limit.
+        k = (critical_value(level) * self.se.clip(1e-15, 1e15)) ** 2
+        reach = xp.sqrt(xp.maximum(a * a / 4 - b + 1 / k, 1e-30))
+        low, high = (self.value + side / xp.maximum(reach - side * a / 2, 1) for side in (-1, 1))
         return low.clip(0, 1), high.clip(0, 1)
 
 
@@ -106,7 +116,9 @@ class Signal(NonNegative):
         for _ in range(np.ndim(self.value)):
             limit = jax.vmap(limit, (0, None))
         z = array_library(self.value).asarray(critical_value(level), self.value.dtype)
-        return call_like(self.value, lambda: (limit(self.test, z), limit(self.test, -z)))
+        return self.opened(
+            *call_like(self.value, lambda: (limit(self.test, z), limit(self.test, -z)))
+        )
 
 
 @pytree

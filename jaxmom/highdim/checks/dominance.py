@@ -6,9 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxmom.highdim.checks.normality import column_shapes
-from jaxmom.highdim.checks.separation import separates
 from jaxmom.inference.estimate import Estimate
-from jaxmom.links import Link
 from jaxmom.numerics.blocks import Matrix, take_columns
 
 
@@ -39,7 +37,6 @@ class Dominance(NamedTuple):
 def dominant_columns(
     X: Matrix | np.ndarray,
     y: np.ndarray,
-    link: Link,
     slopes: Estimate,
     explained: np.ndarray,
     rule: Dominance,
@@ -49,7 +46,7 @@ def dominant_columns(
     It reads values to decide what more to read, so it cannot be traced.
 
     Args:
-        X, y, link: the data, with one outcome or K.
+        X, y: the data, with one outcome or K.
         slopes: B, for each outcome.
         explained: Q, kept away from 0, for each outcome.
         rule: the thresholds.
@@ -73,10 +70,6 @@ def dominant_columns(
     clear = promising & (statistics > (loose if unusual.mean() <= rule.common else strict))
     shares = np.where(clear[:, candidates], values[:, candidates] ** 2, 0) * variances / explained
     shares = shares.max(0).clip(max=1)
-    picked = [
-        i
-        for i in np.argsort(-shares)
-        if shares[i] > rule.share and unusual[i] and not separates(columns[:, i], y, link)
-    ]
+    picked = [i for i in np.argsort(-shares) if shares[i] > rule.share and unusual[i]]
     most = min(rule.most, n // rule.rows_each)
     return {int(candidates[i]): float(shares[i]) for i in picked[:most]}

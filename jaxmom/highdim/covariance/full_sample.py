@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmom.highdim.moments.centred import Centred, centre_on
+from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.precision import LeastSquares, Precision
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
@@ -174,9 +175,9 @@ def regression_moments(
     statistics = Statistics(mean, spread, spread - unexplained)
     moments = assemble_moments(rows, statistics, Influence(terms, excess, degenerate), norms)
     status = first_status((free - p < 2, Status.NOT_IDENTIFIED))
-    return dataclasses.replace(moments, status=status), _Residuals(
-        unexplained, errors, noise, noise_share
-    )
+    growth = Growth.of(w, 2 * p / (n * spare), 4 / n, 2 / n, signed=True)
+    moments = dataclasses.replace(moments, growth=growth, status=status)
+    return moments, _Residuals(unexplained, errors, noise, noise_share)
 
 
 @stage

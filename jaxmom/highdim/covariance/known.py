@@ -17,6 +17,7 @@ from jaxmom.highdim.checks.stated import (
     sample_whitened,
 )
 from jaxmom.highdim.moments.centred import Centred, centre_and_cross, cross_residuals, scan_about
+from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.precision import Precision
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
@@ -251,6 +252,8 @@ def known_moments(
     moments = assemble_moments(
         rows, statistics, Influence(terms, 2 * degenerate, degenerate), norms
     )
+    growth = Growth.of_pairs(w, 2 * dimension / (free * (free + 1)), n)
+    moments = dataclasses.replace(moments, growth=growth)
     if w.shape[1] > 1:
         return moments
     scale = spread[0, 0] / free

@@ -12,11 +12,11 @@ from jaxmom.errors import InputError
 from jaxmom.highdim.checks.stated import panel_scale
 from jaxmom.highdim.covariance.known import FactorisedKnown, KnownDesign, Projections, known_moments
 from jaxmom.highdim.moments.centred import centre_on
-from jaxmom.highdim.moments.forms import clip_quadratic, whitener
+from jaxmom.highdim.moments.forms import clip_quadratic
 from jaxmom.highdim.moments.rows import Rows, make_rows
 from jaxmom.highdim.moments.sampling import add_along, normal_covariance
 from jaxmom.highdim.moments.seam import Columns, Description, Moments, Slopes, Strategy
-from jaxmom.numerics.arrays import as_array, cast, matmul, safe_divide
+from jaxmom.numerics.arrays import as_array, cast
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_root
@@ -163,28 +163,14 @@ def _add_panel_noise(moments: Moments, spare: Array) -> Moments:
     if slopes is not None:
         # The panel's error in Q̂ is the same as its error along B.
         slopes = add_slope_noise(slopes, scale, explained, quadratic=variance, along=variance)
-    return widen(dataclasses.replace(moments, slopes=slopes), variance)
-
-
-def widen(moments: Moments, variance: Array | float = 0.0) -> Moments:
-    """Adds `variance` to Cov(Q̂), with an allowance for the skew of Q̂.
-
-    The part of the variance that grows with Q is estimated too low just when Q̂ is, so that a 95%
-    interval covers about 91% when se/Q is 0.3. Its shortfall goes as (se/Q)², and in simulations
-    six times that, up to a doubling, restores the level.
-    """
-    influence, statistics = moments.influence, moments.statistics
-    root = whitener(statistics.spread)
-    # Q is measured by tr(S⁻¹Q), which no linear map of the responses changes.
-    trace, total = matmul(root.T, root).ravel(), moments.covariance.block("quadratic") + variance
-    noise = 6 * matmul(trace, matmul(total, trace))
-    level = jnp.maximum(matmul(trace, statistics.quadratic.ravel()), 0)
-    allowance = safe_divide(noise, jnp.maximum(level**2, noise))
-    added = variance + allowance * (total - influence.degenerate)
+    influence, growth = moments.influence, moments.growth
+    assert growth is not None
     return dataclasses.replace(
         moments,
-        covariance=moments.covariance.add("quadratic", "quadratic", added),
-        influence=dataclasses.replace(influence, degenerate=influence.degenerate + added),
+        covariance=moments.covariance.add("quadratic", "quadratic", variance),
+        influence=dataclasses.replace(influence, degenerate=influence.degenerate + variance),
+        slopes=slopes,
+        growth=dataclasses.replace(growth, signal=growth.signal + 2 / (spare - 2)),
     )
 
 
@@ -192,8 +178,7 @@ def panel_noise(explained: Array, spare: Array) -> tuple[Array, Array]:
     """What an inverse Wishart Σ̃⁻¹ adds to Cov(Q̂), and to the first response's slope noise.
 
     Args:
-        explained: Q̂, positive semidefinite. The noise is a skewed factor on Q, so the interval
-            covers only if it grows with Q̂, even past S.
+        explained: Q̂, positive semidefinite. The noise is a factor on Q, so it grows even past S.
         spare: q.
     """
     flat, denominator = explained.reshape(-1, 1), (spare + 1) * (spare - 2)

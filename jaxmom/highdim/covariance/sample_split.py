@@ -1,7 +1,7 @@
 """Sample splitting, the poster's (10), cross-fitted: each half is the other half's panel."""
 
 import dataclasses
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxmom.highdim.covariance.panel import (
     add_slope_noise,
     panel_noise,
     unbiased_inverse,
-    widen,
 )
 from jaxmom.highdim.moments.centred import centre_on
 from jaxmom.highdim.moments.forms import clip_quadratic, normal_products
@@ -170,12 +169,12 @@ class SampleSplitDesign(Design):
             Statistics(mean, spread, quadratic),
             Influence(terms, excess, degenerate),
         )
-        moments = widen(
-            assemble_moments(rows, statistics, influence, self._norms(halves.row_norms))
-        )
+        moments = assemble_moments(rows, statistics, influence, self._norms(halves.row_norms))
+        growth: Any = _quarter_sum(halves.growth)
+        growth = dataclasses.replace(growth, signal=growth.signal + 1 / (q - 2) - 4 * q / free**2)
         # A mask can leave too few rows, where a smaller X would have been refused.
         short = first_status((self.folds.spare.min() < SPARE_ROWS - 1, Status.NOT_IDENTIFIED))
-        moments = dataclasses.replace(moments, status=short)
+        moments = dataclasses.replace(moments, growth=growth, status=short)
         if (both := halves.slopes) is None:
             return moments
 

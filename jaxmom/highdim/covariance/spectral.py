@@ -119,7 +119,7 @@ class SpectralDesign(Design):
         """The moments of W. All responses share one set of weights, so that Q̂ is bilinear in W."""
         rows, g, used, norms = self.rows, self.eigenvalues, self.used, self.description.row_norms
         mean, w, spread, rotated, squares = self._rotate(W)
-        intercept, adaptation, se = _fit_weights(g, used, squares)
+        intercept, adaptation = _fit_weights(g, used, squares)
         ridge = used / (g + _RIDGE) / (used / (g + _RIDGE)).sum()
         weights = jnp.where(self.bounding, ridge, intercept)
         kernel, null = used / rows.free - weights, (used > 0) & (g <= null_level(g))
@@ -131,8 +131,7 @@ class SpectralDesign(Design):
         statistics = Statistics(mean, spread, discount * matmul(rotated.T, weighted))
         traces = _traces(g, weights, jnp.where(self.bounding, 1, adaptation))
         assert norms is not None
-        margin = jnp.minimum(se, 0.5)
-        moments = form_moments(rows, statistics, w, index, traces, norms, diagonal, margin)
+        moments = form_moments(rows, statistics, w, index, traces, norms, diagonal)
         # Equal eigenvalues cannot tell signal from noise.
         variance = (used * (g - g.sum() / rows.free) ** 2).sum() / rows.free
         flat = (variance < 100 * jnp.finfo(g.dtype).eps) | (rows.free < 3)
@@ -151,8 +150,8 @@ def _traces(g: Array, weights: Array, adaptation: Array) -> Traces:
     return Traces(squared.sum(), (squared * g).sum(), (squared * g * g).sum(), adaptation)
 
 
-def _fit_weights(g: Array, used: Array, squares: Array) -> tuple[Array, Array, Array]:
-    """The weights that give the regression's intercept, their adaptation, and the se of Q̂/S.
+def _fit_weights(g: Array, used: Array, squares: Array) -> tuple[Array, Array]:
+    """The weights that give the regression's intercept, and their adaptation.
 
     They are tuned to a Q/S one standard error above its estimate. Weights tuned to no signal rest
     on the few top eigenvectors, and would confirm a low estimate that those gave by chance.
@@ -162,7 +161,7 @@ def _fit_weights(g: Array, used: Array, squares: Array) -> tuple[Array, Array, A
         squares: c_i², with mean 1.
     """
 
-    def step(share: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
+    def step(share: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         inverse = used / (1 + share * (g - 1))
         precision = inverse**2 / (inverse**2).sum()
         centre = (precision * g).sum()
@@ -174,7 +173,7 @@ def _fit_weights(g: Array, used: Array, squares: Array) -> tuple[Array, Array, A
         found = jnp.clip(1 - (weights * squares).sum(), 0, 1)
         traces = _traces(g, weights, adaptation)
         se = safe_sqrt(traces.variance(2, 2 * found**2, 2 * (1 - found) ** 2, used.sum()))
-        return jnp.minimum(found + se, _LARGEST_SHARE), (weights, adaptation, se)
+        return jnp.minimum(found + se, _LARGEST_SHARE), (weights, adaptation)
 
     _, rounds = lax.scan(step, jnp.asarray(0.5, g.dtype), length=_ROUNDS)
     return jax.tree.map(lambda x: x[-1], rounds)

@@ -32,11 +32,12 @@ class FixedRows(NamedTuple):
 
     Attributes:
         rows: the fit's.
-        residuals: the strategy's.
+        response, residuals: the strategy's, each with the basis projected out.
         working: n, each row's working variance, from the fit on the fixed covariates alone.
     """
 
     rows: Rows
+    response: Array
     residuals: Residuals
     working: Array
 
@@ -113,8 +114,8 @@ class LowRank:
         rest -= parts.twice_counted(size, noise, pooled) / parts.slope**2
         estimated = [(noise / parts.slope**2, parts.noise.freedom(weights))]
         if parts.own is not None:
-            on_mean = covariance.split(direct)["mean"]
-            rest -= covariance.variance({"mean": on_mean, "loadings": -on_mean})
+            blocks = covariance.split(direct)
+            rest -= covariance.variance({name: blocks[name] for name in ("mean", "loadings")})
             estimated.append((parts.own.quadratic(on_fixed), parts.own.freedom(on_fixed)))
         # The rest grows with the estimate. Were it negative, a slope that is large by chance would
         # shrink its own error.
@@ -207,7 +208,14 @@ def assemble(
 
 def _own_noise(fixed_rows: FixedRows, evidence: Evidence, on_mean: Array) -> RowwiseNoise:
     """The noise of the coefficients on [1, C], whose gradient over the means is `on_mean`."""
-    rows, residuals, working = fixed_rows
+    rows, response, residuals, working = fixed_rows
+    # The linear fit has one slope for all rows, where the link's follows the working variance.
+    missed = 1 - working / rows.mean(working)
+    residuals = dataclasses.replace(
+        residuals,
+        values=residuals.values + missed * (response - residuals.values),
+        slack=residuals.slack + missed**2 * (rows.remaining - residuals.slack),
+    )
     # A strategy's residuals may still hold the index, which leaves these coefficients alone.
     statistics = evidence.statistics
     unexplained = jnp.maximum(statistics.spread - statistics.quadratic, 0)[0, 0]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +12,7 @@ from jaxmom.errors import InputError
 from jaxmom.highdim.glm.coefficients import FixedRows, assemble
 from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome, with_signal
 from jaxmom.highdim.glm.score import fit_score
+from jaxmom.highdim.glm.separated import allowing_separation
 from jaxmom.highdim.index.fixed_fit import fit_fixed
 from jaxmom.highdim.index.moment_map import Correction, MomentMap
 from jaxmom.highdim.index.shape import shape_correction
@@ -20,13 +21,16 @@ from jaxmom.highdim.moments.evidence import evidence_of
 from jaxmom.highdim.moments.radii import estimate_radii
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Moments, Slopes, Statistics, Strategy
-from jaxmom.highdim.moments.unequal import rowwise_noise
+from jaxmom.highdim.moments.unequal import Residuals, rowwise_noise
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import Covariates, Prepared, by_row, prepare_for
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.links import Link, LinkLike, as_link, logit, probit
 from jaxmom.numerics.arrays import as_array, cast, matmul
 from jaxmom.numerics.compilation import stage
+
+#: The methods that solve score equations.
+SCORES = ("score", "reduced")
 
 
 def glm(
@@ -40,6 +44,7 @@ def glm(
     index_shape: bool | None = None,
     adjust: ArrayLike | None = None,
     fixed_columns: Sequence[int] | Array | None = None,
+    separated: Sequence[int] | None = None,
     index_mean: ArrayLike | None = None,
     covariate_mean: ArrayLike | None = None,
     prevalence: ArrayLike | None = None,
@@ -59,11 +64,14 @@ def glm(
             `prevalence`.
         covariance: how to handle Σ. The default is `FullSample()` if p ≤ n − 3, else `Spectral()`.
         method: "score" solves Xᵀ(y − φ) = 0 instead, which suits any X when p is small against n.
+            "reduced" takes the first-order bias off those equations, and so suits a larger p.
         heavy_tails: whether to let the index's variance differ between rows, as their lengths do.
         index_shape: whether to estimate the index's distribution on these rows, in place of any
             assumption about it. It needs `FullSample` and a link for a binary response.
         adjust: n x q fixed covariates, of any distribution. They stay out of the signal.
         fixed_columns: positions of columns of X to treat as fixed, but count in the signal.
+        separated: positions of columns that may decide the response in some rows. Any that does
+            gets a one-sided interval.
         index_mean: λ, if it is known. The poster's Case I is 0.
         covariate_mean: μ, if it is known. The intercept is then λ − αᵀμ.
         prevalence: the population's share of cases, if the sample is a case-control one.
@@ -80,6 +88,7 @@ def glm(
         heavy_tails=heavy_tails,
         index_shape=index_shape,
         fixed_columns=fixed_columns,
+        separated=None if separated is None else tuple(separated),
         index_mean=index_mean,
         covariate_mean=covariate_mean,
         prevalence=prevalence,
@@ -89,19 +98,26 @@ def glm(
     prepared = prepare_for(X, plan, y, covariance=covariance, adjust=adjust, where=where)
     _check_options(prepared, plan, link)
     y = by_row("y", y, prepared.X.shape[0], matrix=True)
-    if plan.method != "score":
-        return for_each_outcome(
-            functools.partial(_fit_by_moments, prepared, plan, link, y.ndim == 1), y
-        )
-    regression = prepared.least_squares('method="score"')
+    if plan.method in SCORES:
+        fit = _by_score(prepared, plan, link)
+    else:
+        fit = functools.partial(_fit_by_moments, prepared, plan, link, y.ndim == 1)
+    if plan.separated:
+        fit = allowing_separation(fit, prepared, plan, link)
+    return for_each_outcome(fit, y)
+
+
+def _by_score(prepared: Prepared, plan: Plan, link: Link) -> Callable[[Array], GLMFit]:
+    regression = prepared.least_squares(f'method="{plan.method}"')
     Z, regression = regression.whitened(), regression.without_X()
+    reduced = plan.method == "reduced" and not link.linear
 
     def fit(y: Array) -> GLMFit:
         W, moments = response_moments(prepared, link, y)
-        found = fit_score(regression, Z, link, y, W, moments, plan.variance)
+        found = fit_score(reduced, regression, Z, link, y, W, moments, plan.variance)
         return dataclasses.replace(found, row_norms=moments.row_norms)
 
-    return for_each_outcome(fit, y)
+    return fit
 
 
 def link_of(plan: Plan) -> Link:
@@ -113,13 +129,13 @@ def link_of(plan: Plan) -> Link:
 
 def _check_options(prepared: Prepared, plan: Plan, link: Link) -> None:
     """Raises `InputError` for options that cannot be used together."""
-    if plan.method not in (None, "moments", "score"):
-        raise InputError(f'method must be "moments" or "score"; got {plan.method!r}.')
+    if plan.method not in (None, "moments", *SCORES):
+        raise InputError(f'method must be "moments", "score" or "reduced"; got {plan.method!r}.')
     regresses = prepared.design.least_squares() is not None
     if plan.index_shape and (obstacle := shape_obstacle(plan, link, regresses)):
         raise InputError(f"index_shape {obstacle}.")
-    if plan.method == "score" and (unusable := moment_options(plan, prepared.rows.from_X)):
-        raise InputError(f'method="score" cannot use {unusable[0]}. Use method="moments".')
+    if plan.method in SCORES and (unusable := moment_options(plan, prepared.rows.from_X)):
+        raise InputError(f'method="{plan.method}" cannot use {unusable[0]}. Use method="moments".')
     if plan.index_mean is not None and plan.prevalence is not None:
         raise InputError("index_mean cannot be used with prevalence, which determines it.")
     means = [name for name in plan.stated() if name != "prevalence"]
@@ -189,7 +205,7 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
         if (weights := design.slope_weights(slopes)) is not None:
             noise = rowwise_noise(weights, residuals, slopes.noise, joint=alone)
         if rows.width > 1:
-            fixed_rows = FixedRows(rows, residuals, _working_variance(link, rows, y, W))
+            fixed_rows = _fixed_rows(link, rows, y, W, residuals)
         slopes = dataclasses.replace(slopes, residuals=None)
     if plan.index_shape:
         correction, bias = shape_correction(prepared.least_squares("index_shape"), moment_map, y, W)
@@ -213,8 +229,9 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
 
 
 @stage
-def _working_variance(link: Link, rows: Rows, y: Array, W: Array) -> Array:
-    return rows.keep(link.working_variance(rows.keep(y.astype(W.dtype) - W[:, 0])))
+def _fixed_rows(link: Link, rows: Rows, y: Array, W: Array, residuals: Residuals) -> FixedRows:
+    working = rows.keep(link.working_variance(rows.keep(y.astype(W.dtype) - W[:, 0])))
+    return FixedRows(rows, rows.residualise(W)[1][:, 0], residuals, working)
 
 
 @stage

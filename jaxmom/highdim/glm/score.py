@@ -3,11 +3,15 @@
 For the logit, log and identity links, they give maximum likelihood.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmom.classical.score import information, solve_score
+from jaxmom.highdim.checks.separation import separating_sides
+from jaxmom.highdim.glm.bias_reduction import solve_reduced
 from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.precision import LeastSquares
@@ -20,7 +24,7 @@ from jaxmom.inference.intervals import Share, Signal
 from jaxmom.inference.status import Status, first_status
 from jaxmom.inference.student import pooled_freedom
 from jaxmom.links import Link
-from jaxmom.numerics.arrays import cast, matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import cast, keep, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import gram
@@ -74,8 +78,9 @@ class Sandwich:
 _COEFFICIENTS = ("coef", "intercept", "adjusted")
 
 
-@stage
+@functools.partial(stage, static=(0,))
 def fit_score(
+    reduced: bool,
     regression: LeastSquares,
     Z: Array,
     link: Link,
@@ -87,6 +92,7 @@ def fit_score(
     """Fits one response.
 
     Args:
+        reduced: whether to take off the equations' first-order bias.
         regression, Z: X's factorised covariance, and its `whitened` copy. X itself is not read.
         link, y, variance: as in `glm`.
         W, moments: y less its fit on the fixed covariates, and the moments of that.
@@ -98,7 +104,10 @@ def fit_score(
     )
     n, c, y, link = rows.count, rows.width, rows.keep(y.astype(Z.dtype)), cast(link, Z.dtype)
     penalty = jnp.pad((~precision.kept).astype(Z.dtype), (c, 0))
-    beta, converged = solve_score(link, Z, y, rows.counted / n, penalty)
+    if reduced:
+        beta, converged = solve_reduced(link, rows, Z, y, penalty)
+    else:
+        beta, converged = solve_score(link, Z, y, rows.counted / n, penalty)
     mean, slope, curvature = map(rows.keep, link.derivatives(matmul(Z, beta), 3))
     root = inverse_cholesky(information(Z, slope / n, penalty))
     directions = matmul(matmul(Z, root.T), root)
@@ -110,11 +119,13 @@ def fit_score(
     covariance = gram(errors.T) / n**2
 
     # Noise inflates |β|², and so does the estimator's own bias, −½H⁻¹·E[z·φ″·Var(zᵀβ̂)].
-    index_variance = (matmul(Z, covariance) * Z).sum(1)
-    bias = -matmul(curvature * index_variance, directions) / (2 * n)
     slopes, noise_block = beta[c:], covariance[c:, c:]
     raw, inflation = (slopes**2).sum(), jnp.trace(noise_block)
-    estimate = (raw - inflation) * (1 - safe_divide(matmul(slopes, bias[c:]), raw)) ** 2
+    estimate = raw - inflation
+    if not reduced:
+        index_variance = (matmul(Z, covariance) * Z).sum(1)
+        bias = -matmul(curvature * index_variance, directions) / (2 * n)
+        estimate *= (1 - safe_divide(matmul(slopes, bias[c:]), raw)) ** 2
     signal = jnp.maximum(estimate, 0)
     signal_terms = rows.keep(
         matmul(Z[:, c:], slopes) ** 2 - raw + 2 * matmul(errors[:, c:], slopes)
@@ -182,7 +193,11 @@ def fit_score(
     relative = safe_divide(degenerate, 9 * inflation**2)
     z = (jnp.cbrt(safe_divide(raw, inflation)) - 1 + relative) / jnp.sqrt(relative)
     test = QuadraticTest(*report(estimate, rate, degenerate))
-    signal_estimate = Signal(*report(signal, safe_sqrt(rate * signal + degenerate)), z=z, test=test)
+    # Only the reduced equations have a solution whose index separates the response.
+    index = matmul(Z, beta)[:, None]
+    endless = abs(separating_sides(index, keep(rows.mask, y, jnp.nan), link)[0])
+    limits = report(signal, safe_sqrt(rate * signal + degenerate))
+    signal_estimate = Signal(*limits, z=z, test=test, open=endless if reduced else None)
     share = Share(*with_error("explained", jnp.clip(explained, 0, 1)), z=z)
     return GLMFit(
         coefficient("coef", alpha, precision.kept),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmom.classical.score import solve_score
-from jaxmom.highdim.index.moment_map import oversampling
+from jaxmom.highdim.index.moment_map import index_for, oversampling
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import cast, matmul
@@ -31,12 +31,14 @@ def fit_fixed(
     (link, prevalence), y = cast((link, prevalence), rows.dtype), rows.keep(y.astype(rows.dtype))
     weights = rows.counted if weights is None else weights
     weights = weights / weights.sum()
+    zeros = start = jnp.zeros(rows.width, rows.dtype)
     if prevalence is not None:
+        start = zeros.at[0].set(index_for(link, prevalence))
         link = Link(_oversampled, (link, oversampling(matmul(weights, y), prevalence)))
     if rows.width == 1:
         fitted = matmul(weights, y) * rows.counted
     else:
-        location, _ = solve_score(link, rows.basis, y, weights, jnp.zeros(rows.width, rows.dtype))
+        location, _ = solve_score(link, rows.basis, y, weights, zeros, start)
         fitted = link(matmul(rows.basis, location))
     return rows.keep(y - fitted)[:, None], matmul(weights * fitted, rows.basis)[:, None]
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmom.highdim.index.moment_map import MomentMap
+from jaxmom.highdim.moments.growth import Growth, VarianceRatio
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
@@ -44,8 +45,9 @@ class Equation:
     Attributes:
         moment_map: gives Q(γ²), with the location that matches `mean` (c).
         covariance: of "mean" and "quadratic", from which se follows.
-        spread, estimate, size, degenerate: S, γ̂², n and the degenerate part of Var(Q̂), for the
-            floors under that variance.
+        ratio: carries that variance from Q̂ to the Q under test.
+        estimate, size, degenerate: γ̂², n and the degenerate part of Var(Q̂), for a link's floor
+            under that variance.
     """
 
     moment_map: MomentMap
@@ -54,7 +56,7 @@ class Equation:
     z: Array
     bias: Array
     covariance: Covariance
-    spread: Array
+    ratio: VarianceRatio
     estimate: Array
     size: Array
     degenerate: Array
@@ -78,17 +80,15 @@ class Equation:
         # How Q(γ²) moves with the observed means, through the location that matches them.
         through = matmul(solve(jacobian[:c, :c].T, jacobian[c, :c]), jacobian[:c, c:])
         weights = {"mean": through - jacobian[c, c:], "quadratic": jnp.ones_like(signal)}
-        variance = self.covariance.variance(weights)
-        # Var(Q̂) grows with Q. Estimated at a low Q̂, it would put the upper limit too low.
-        least = 4 * profile.quadratic * (self.spread - 2 * profile.quadratic) / self.size
-        variance = jnp.maximum(variance, jnp.where(self.z < 0, least + self.degenerate, 0))
+        expected = profile.quadratic * (1 + self.bias)
+        variance = self.covariance.variance(weights) * self.ratio(expected)
         variance += self.moment_map.uncertainty(signal)
         between = (signal + self.estimate) / 2
-        floor = self.moment_map.link.variance_floor(self.mean[0], self.spread, between)
+        floor = self.moment_map.link.variance_floor(self.mean[0], self.ratio.spread, between)
         if floor is not None:
             floor = jnp.where(self.z == 0, 0, floor / self.size + self.degenerate)
             variance = jnp.maximum(variance, floor)
-        return profile.quadratic * (1 + self.bias) + self.z * safe_sqrt(variance)
+        return expected + self.z * safe_sqrt(variance)
 
 
 class _Profile(NamedTuple):
@@ -110,7 +110,10 @@ def estimating_equation(moment_map: MomentMap, mean: Array, quadratic: Array) ->
     zero, size = jnp.zeros((), mean.dtype), len(mean) + 1
     blocks = {"mean": mean, "quadratic": zero}
     covariance = Covariance.over(blocks, jnp.zeros((size, size), mean.dtype))
-    return Equation(moment_map, mean, quadratic, zero, zero, covariance, zero, zero, zero + 1, zero)
+    ratio = VarianceRatio(Growth(zero, zero, zero, zero), zero, zero, zero)
+    return Equation(
+        moment_map, mean, quadratic, zero, zero, covariance, ratio, zero, zero + 1, zero
+    )
 
 
 @functools.partial(stage, hot=True)
@@ -132,7 +135,8 @@ def search(equation: Equation) -> Solution:
         return height, profile.slope**2, _Path(root.value, signal, step, drift)
 
     zeros, zero = jnp.zeros_like(equation.mean), jnp.zeros_like(equation.quadratic)
-    crossing = first_crossing(evaluate, equation.quadratic, _Path(zeros, zero, zero, zeros))
+    start = _Path(equation.moment_map.start(zeros), zero, zero, zeros)
+    crossing = first_crossing(evaluate, equation.quadratic, start)
     at_zero = crossing.value == 0
     finite = jnp.isfinite(equation.quadratic) & jnp.isfinite(equation.mean).all()
     status = first_status(

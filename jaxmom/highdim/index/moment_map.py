@@ -105,6 +105,12 @@ class MomentMap:
             weights = rows.counted if weights is None else weights
         return cls(link, basis, None if weights is None else weights / weights.mean(), **fields)
 
+    def start(self, zeros: Array) -> Array:
+        """A location from which to search. Far from a rare disease's, the sample's mean is flat."""
+        if self.prevalence is None:
+            return zeros
+        return zeros.at[0].set(index_for(self.link, self.prevalence))
+
     def rows(self, location: Array) -> Array:
         """η: a value for each row, or a single one if they are all equal."""
         return location if self.basis is None else matmul(self.basis, location)
@@ -188,6 +194,12 @@ class MomentMap:
             (coarse,) = self.expectations(self.rows(location.at[-returned:].set(0)), widened, 1)
             between = self.average((fitted - coarse) ** 2)
         return (self.average(within) + between) / (spread + between)
+
+
+def index_for(link: Link, share: Array) -> Array:
+    """Roughly φ⁻¹(share), with no derivative: the nearest on a grid."""
+    grid = jnp.linspace(-20, 20, 321, dtype=share.dtype)
+    return grid[jnp.minimum((link(grid) < share).sum(), len(grid) - 1)]
 
 
 def oversampling(share: Array, prevalence: Array) -> Array:

@@ -150,7 +150,9 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
         se = jnp.where(saturated, jnp.inf, safe_sqrt(covariance(gradient, gradient)))
         return jnp.where(failed, jnp.nan, value), jnp.where(failed, jnp.nan, se)
 
-    z = safe_divide(equation.quadratic, safe_sqrt(evidence.covariance.scalar("quadratic")))
+    ratio = evidence.variance_ratio()
+    under_null = evidence.covariance.scalar("quadratic") * ratio(jnp.zeros_like(spread))
+    z = safe_divide(equation.quadratic, safe_sqrt(under_null))
     parts = None
     if returned:
         extra, rest = jacobian.returned_signal, jacobian.signal - jacobian.returned_signal
@@ -162,7 +164,7 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
         equation,
         bias=evidence.bias,
         covariance=evidence.covariance.select(mean=slice(None), quadratic=slice(None)),
-        spread=spread,
+        ratio=ratio,
         estimate=jnp.where(failed, jnp.nan, solution.signal),
         size=evidence.size,
         degenerate=evidence.degenerate[0, 0],
@@ -176,7 +178,7 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
     return IndexFit(
         Signal(*estimate("signal", jnp.inf), z=z, test=test),
         Estimate(*index_mean),
-        Share(jnp.clip(explained, 0, 1), explained_se, z=z),
+        Share(jnp.clip(explained, 0, 1), explained_se, z=z, curve=ratio.for_share()),
         status,
         values,
         jacobian,

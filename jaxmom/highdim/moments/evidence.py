@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmom.highdim.moments.growth import Growth, VarianceRatio
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.sampling import first_order_covariance, normal_covariance
 from jaxmom.highdim.moments.seam import Influence, Moments, Statistics
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.status import Status
+from jaxmom.numerics.arrays import safe_divide
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
 
@@ -21,8 +23,8 @@ class Evidence:
     """The statistics, and their uncertainty.
 
     Attributes:
-        statistics, covariance, bias, status, replicates: as in `Moments`, with 0 for None in the
-            bias and the status, so that every strategy shares one compilation.
+        statistics, covariance, growth, bias, status, replicates: as in `Moments`, with 0 for None
+            in the bias and the status, so that every strategy shares one compilation.
         degenerate: as in `Influence`.
         size: n.
         floor: if `covariance` is not positive semidefinite, one that is, and below whose variance
@@ -31,6 +33,7 @@ class Evidence:
 
     statistics: Statistics
     covariance: Covariance
+    growth: Growth
     bias: Array
     status: Array
     replicates: Statistics | None
@@ -42,6 +45,15 @@ class Evidence:
         """The covariance, with the bound on Q̂'s bias counted as one more standard error of it."""
         doubt = self.bias**2 * normal_covariance(self.statistics.quadratic) / 2
         return self.covariance.add("quadratic", "quadratic", doubt)
+
+    def variance_ratio(self) -> VarianceRatio:
+        """For one response, how the variance of Q̂ changes with the Q under test."""
+        covariance, statistics = self.covariance, self.statistics
+        follows = safe_divide(
+            covariance.scalar("spread", "quadratic"), covariance.scalar("quadratic")
+        )
+        values = statistics.spread[0, 0], statistics.quadratic[0, 0]
+        return VarianceRatio(self.growth, *values, jnp.clip(follows, 0, 1))
 
     def without_draws(self) -> "Evidence":
         """The same, less what would make a bootstrap compile the inversion again."""
@@ -75,6 +87,7 @@ def evidence_of(rows: Rows, moments: Moments, clipped: bool = True) -> Evidence:
     return Evidence(
         moments.statistics,
         covariance,
+        moments.growth or _default_growth(rows, moments),
         scalar(0) if moments.bias is None else moments.bias,
         np.int32(Status.OK) if moments.status is None else moments.status,  # pyright: ignore
         moments.replicates,
@@ -82,6 +95,12 @@ def evidence_of(rows: Rows, moments: Moments, clipped: bool = True) -> Evidence:
         scalar(rows.count) if rows.mask is None else rows.count,  # pyright: ignore
         floor,
     )
+
+
+def _default_growth(rows: Rows, moments: Moments) -> Growth:
+    spread = moments.statistics.spread[0, 0]
+    degenerate = safe_divide(moments.influence.degenerate[0, 0], spread**2)
+    return Growth.of_pairs(spread, degenerate, rows.count)
 
 
 @stage

@@ -5,11 +5,14 @@ an α of no special direction, w has covariance S_e·I + Q·G given X, where the
 eigenvalue 1. That gives the variance in three traces. The rows add w's higher cumulants.
 """
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.sampling import (
@@ -83,7 +86,6 @@ def form_moments(
     traces: Traces,
     row_norms: RowNorms,
     diagonal: Array | None = None,
-    margin: Array | float = 0.0,
 ) -> Moments:
     """`Moments` for a quadratic form.
 
@@ -95,10 +97,9 @@ def form_moments(
         traces: of the kernel.
         row_norms: passed on.
         diagonal: n·H_ii, unless it is zero.
-        margin: the variance is taken at a Q that lies this share of the way from Q̂ to S.
     """
     n, spread, quadratic = rows.count, statistics.spread, statistics.quadratic
-    _, share = clip_quadratic(spread, quadratic + margin * (spread - quadratic))
+    _, share = clip_quadratic(spread, quadratic)
     explained = matmul(spread, share)
     total, signal, noise = map(normal_covariance, (spread, explained, spread - explained))
 
@@ -118,7 +119,11 @@ def form_moments(
     degenerate = (traces.noise - 1 / rows.free) * noise
     first_order = traces.variance(total, signal, noise, rows.free) - degenerate + cumulants
     influence = Influence(terms, from_rows - first_order, degenerate)
-    return assemble_moments(rows, statistics, influence, row_norms)
+    # D(S), D(Q) and D(S − Q), as multiples of (N², NQ, Q²).
+    multiples = jnp.asarray([[2, 4, 2], [0, 0, 2], [2, 0, 0]], w.dtype)
+    growth = Growth.of(w, *traces.variance(multiples[0], multiples[1], multiples[2], rows.free))
+    moments = assemble_moments(rows, statistics, influence, row_norms)
+    return dataclasses.replace(moments, growth=growth)
 
 
 def _only_upwards(covariance: Array, spread: Array) -> Array:

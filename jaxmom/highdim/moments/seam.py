@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from jax import Array
 
+from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
@@ -91,6 +92,7 @@ class Moments:
         influence: the parts of that covariance, for the bootstrap.
         row_norms: the lengths of X's rows, which depend on X alone.
         slopes: None unless K = 1 and the strategy identifies them.
+        growth: how Var(Q̂) changes with Q. By default, as for a mean over pairs of rows.
         bias: a bound on |E Q̂ − Q|/Q, or None where there is no bias.
         status: a `Status` code for a failure of the strategy itself, or None.
         replicates: a bootstrap's draws of the `Statistics`, along a new first axis, or None.
@@ -101,6 +103,7 @@ class Moments:
     influence: Influence
     row_norms: RowNorms
     slopes: Slopes | None = None
+    growth: Growth | None = None
     bias: Array | None = None
     status: Array | None = None
     replicates: Statistics | None = None

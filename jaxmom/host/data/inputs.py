@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -15,8 +16,10 @@ from jaxmom.errors import InputError
 from jaxmom.host.data.encoders import Encoder, encode_part
 from jaxmom.host.data.gather import gather
 from jaxmom.host.data.parts import Data, Part, is_frame, require_finite, to_host
+from jaxmom.host.data.repeats import copied_rows
 from jaxmom.host.data.responses import Response, as_response
 from jaxmom.host.data.sample import Sample, Selection, draw_sample, working_dtype
+from jaxmom.host.names import listed
 
 # The roles that hold covariates. Fixed ones come first, since a formula for X leaves them out.
 _COVARIATES = ("adjust", "X", "endogenous", "instruments")
@@ -63,9 +66,13 @@ class Inputs:
 
     @property
     def notes(self) -> list[str]:
-        """What a summary should say about how X was read from its file."""
-        given = self.sample.parts[0].values
-        return [] if is_frame(given) else getattr(given, "notes", [])
+        """What a summary should say about repeated rows, and how X was read from its file."""
+        given, copies = self.sample.parts[0].values, self.sample.copies
+        repeated = (
+            f"{len(copies):,} rows repeat earlier ones, in the response too, and were left out: "
+            f"{listed([str(label) for label in copies], 8)}. Copies would pass for signal."
+        )
+        return [repeated] * bool(copies) + ([] if is_frame(given) else getattr(given, "notes", []))
 
     def other_rows(self, rows: Any, adjust: Any) -> tuple[Any, Any]:
         """Other rows as matrices of the same columns. A table may hold its own fixed covariates."""
@@ -108,7 +115,7 @@ def check_inputs(
     dtype: DTypeLike | None = None,
     unobserved: Collection[str] = (),
 ) -> Inputs:
-    """Checks and labels the covariates, the responses and the fixed covariates.
+    """Checks and labels the covariates, the responses and the fixed covariates, less copied rows.
 
     Args:
         X: an array, a list, a DataFrame or a path; or, with `data`, a formula, a list of column
@@ -120,7 +127,7 @@ def check_inputs(
         data: a DataFrame, a dict of columns or a table's path, in which names are looked up.
         where: a boolean for each row, or such a column's name.
         missing: "raise", or "drop" to remove the rows that hold NaN or infinity.
-        dtype: float32 or float64. By default float64, unless X is float32.
+        dtype: to compute in: float64 by default, or float32.
         unobserved: the keys of the responses in which NaN means unobserved, and stays.
 
     Raises:
@@ -129,7 +136,12 @@ def check_inputs(
     optional = {role: x for role, x in {"adjust": adjust, "where": where}.items() if x is not None}
     parts = gather(X, {**responses, **optional}, data)
     mask = None if where is None else parts.pop()
-    return encode_inputs(parts, None, Selection(missing, mask, unobserved=unobserved), dtype)
+    inputs = encode_inputs(parts, None, Selection(missing, mask, unobserved=unobserved), dtype)
+    others = [x.values for x in inputs.responses.values()] + jax.tree.leaves(inputs.adjust)
+    copies = copied_rows(inputs.X, np.column_stack(others))
+    return (
+        _encode(inputs.sample.without_copies(copies), unobserved, dtype) if len(copies) else inputs
+    )
 
 
 def encode_inputs(
@@ -137,18 +149,21 @@ def encode_inputs(
 ) -> Inputs:
     """Chooses the rows of these parts, and turns them into numbers. See `draw_sample`."""
     selection.check()
-    sample = draw_sample(parts, table, selection)
+    return _encode(draw_sample(parts, table, selection), selection.unobserved, dtype)
+
+
+def _encode(sample: Sample, unobserved: Collection[str], dtype: DTypeLike | None) -> Inputs:
     by_role, matrices, encoders = {part.role: part for part in sample.parts}, {}, {}
     for role in filter(by_role.__contains__, _COVARIATES):
         fixed = encoders["adjust"].names if "adjust" in encoders else ()
         matrices[role], encoders[role] = encode_part(by_role.pop(role), sample.rows, fixed)
-    dtype = working_dtype(dtype, (x.dtype for role, x in matrices.items() if role != "adjust"))
+    dtype = working_dtype(dtype)
     if "adjust" in matrices:
         matrices["adjust"] = np.asarray(to_host(matrices["adjust"]), dtype)
         names = encoders["adjust"].names
         require_finite(matrices["adjust"], names, sample.rows, "The fixed covariate")
     responses = {
-        role: as_response(part, sample.rows, dtype, role in selection.unobserved)
+        role: as_response(part, sample.rows, dtype, role in unobserved)
         for role, part in by_role.items()
     }
     return Inputs(matrices, encoders, responses, sample, dtype)

@@ -1,6 +1,5 @@
 """Data whose rows a user's own function reads: a table, or any pytree of arrays."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,8 +35,7 @@ def read_rows(
     data = read_path(data)
     parts, structure = _data_parts(data, reader)
     sample = draw_sample(parts, data, selection)
-    types = [x.values.dtypes if is_frame(x.values) else [x.values.dtype] for x in parts]
-    dtype = working_dtype(dtype, itertools.chain(*types))
+    dtype = working_dtype(dtype)
     arrays = [as_floats(part, sample.rows, dtype) for part in sample.parts]
     for part, array in zip(sample.parts, arrays, strict=True):
         if selection.missing != "keep":

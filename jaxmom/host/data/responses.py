@@ -9,6 +9,7 @@ import numpy as np
 from jaxmom.errors import InputError
 from jaxmom.host.data.parts import Part, RowLabels, is_frame, require_finite, row_label, to_host
 from jaxmom.host.names import listed, numbered
+from jaxmom.host.resources import computing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,6 +116,17 @@ def resolve_link(link: "str | Link | Callable[..., Any]") -> "Link":
     raise InputError(
         f"There is no link {link!r}. Choose {', '.join(map(repr, LINKS))}, or pass a JAX function."
     )
+
+
+def link_for(link: "Link", response: Response) -> "Link":
+    """A user's link with the properties that its values show, if the response is in its range."""
+    from jaxmom.links import LINKS
+    from jaxmom.links.properties import with_properties
+
+    with computing():
+        declared = with_properties(link, LINKS.values())
+    low, high = declared.support
+    return link if ((response.values < low) | (response.values > high)).any() else declared
 
 
 def check_response(response: Response, link: "Link", min_rows: int = MIN_ROWS) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,7 @@ class Sample:
         dropped, masked: how many rows `missing="drop"` removed, and how many `where=` did.
         weights: non-negative floats, or None.
         clusters: codes 0, 1, …, or None.
+        copies: the labels of the rows that were left out as copies of earlier ones.
     """
 
     parts: list[Part]
@@ -65,6 +66,7 @@ class Sample:
     masked: int
     weights: np.ndarray | None
     clusters: np.ndarray | None
+    copies: tuple[Hashable, ...] = ()
 
     @property
     def size(self) -> int:
@@ -76,9 +78,20 @@ class Sample:
         """How many clusters there are, if any."""
         return None if self.clusters is None else int(self.clusters.max()) + 1
 
+    def without_copies(self, positions: np.ndarray) -> "Sample":
+        """The sample less the rows at these positions. It has no weights or clusters."""
+        kept = np.delete(np.arange(self.size), positions)
+        return dataclasses.replace(
+            self,
+            parts=[part.take(kept) for part in self.parts],
+            rows=kept if self.rows is None else self.rows[kept],
+            copies=tuple(row_label(position, self.rows) for position in positions.tolist()),
+        )
+
     def describe(self) -> str:
         """How many rows there are, and how many were left out."""
         gone = {"with missing values dropped": self.dropped, "left out by where=": self.masked}
+        gone["repeats left out"] = len(self.copies)
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in gone.items() if count)
         return f"{self.size:,}" + (f" ({reasons})" if reasons else "")
 
@@ -108,14 +121,11 @@ def draw_sample(parts: list[Part], table: object, selection: Selection) -> Sampl
     return Sample(aligned, rows, count - len(kept), total - count, weights, clusters)
 
 
-def working_dtype(asked: DTypeLike | None, stored: Iterable[np.dtype]) -> np.dtype:
-    """The type to compute in: `asked`, or else float64 unless every float stored is float32."""
-    if asked is None:
-        floats = {dtype.itemsize for dtype in stored if dtype.kind == "f"}
-        return np.dtype(np.float32 if floats == {4} else np.float64)
+def working_dtype(asked: DTypeLike | None) -> np.dtype:
+    """The type to compute in: float64, unless float32 is asked for."""
     with contextlib.suppress(TypeError):
-        if np.dtype(asked) in (np.float32, np.float64):
-            return np.dtype(asked)
+        if (dtype := np.dtype(np.float64 if asked is None else asked)) in (np.float32, np.float64):
+            return dtype
     raise InputError(f"dtype must be float32 or float64, not {asked!r}.")
 
 

@@ -50,7 +50,7 @@ def missing_mean(
         data: a table in which to look up names.
         where: a boolean for each row, or such a column's name. The fit is that of those rows.
         missing: "raise", or "drop" to remove rows with a missing covariate or indicator.
-        dtype: float32 or float64. By default float64, unless X is float32.
+        dtype: to compute in: float64 by default, or float32.
 
     Raises:
         InputError: if the data or the options cannot be used.
@@ -145,6 +145,11 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
         notes.append(
             f"The moments assume a normal index, which {names} breaks, so the estimate may be "
             "biased. Fit each level of such a column apart, or use fewer columns."
+        )
+    if attempt.plan.method == "moments" and (departure := attempt.diagnostics.departure()):
+        notes.append(
+            f"{departure}, and the moments assume near-normal rows, so the estimate may be biased. "
+            'Compare it with method="doubly_robust" on fewer columns.'
         )
     head = {
         "Outcome": f"{inputs.responses['y'].labelled[0]}, observed in {seen.sum()} of {len(y)} rows"

@@ -10,7 +10,7 @@ import numpy as np
 from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
 from jaxmom.highdim.checks.dominance import dominant_columns
-from jaxmom.highdim.checks.separation import separates
+from jaxmom.highdim.checks.separation import separating_columns
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.highdim.moments.seam import label_of
@@ -99,14 +99,22 @@ class Fitting:
             plan = self.plan()
         return self._last
 
+    @property
+    def readable(self) -> Any:
+        """X, in the form from which a few rows or columns are quickest to take."""
+        return self.inputs.X if isinstance(self.inputs.X, np.ndarray) else self._X
+
     def dominant(self, fit: Any, y: np.ndarray, link: Link) -> dict[int, float]:
         """The columns that break the normal index of a GLM's fit, with their shares of it."""
         if fit.slopes is None:
             return {}
-        X = self.inputs.X if isinstance(self.inputs.X, np.ndarray) else self.prepared.X
-        return dominant_columns(
-            X, y, link, fit.slopes, np.maximum(fit.moment, fit.moment_se), DOMINANCE
-        )
+        explained = np.maximum(fit.moment, fit.moment_se)
+        shares = dominant_columns(self.readable, y, fit.slopes, explained, DOMINANCE)
+        if not shares or self.facts.estimand == "glm":
+            return shares
+        # Only a GLM's fit allows for a fixed column that separates.
+        separating = separating_columns(self.readable, y, link)
+        return {j: share for j, share in shares.items() if j not in separating}
 
     def check_rows(self, norms: RowNorms | None) -> None:
         """Judges the design again with the lengths of all rows, unless it had those already."""
@@ -118,9 +126,8 @@ class Fitting:
         inputs, strategy = self.inputs, self.asked.covariance
         self._X = as_matrix(inputs.X)
         if (resolve := getattr(strategy, "resolve", None)) is not None:
-            readable = inputs.X if isinstance(inputs.X, np.ndarray) else self._X
             rows = make_rows(self.facts.n, inputs.adjust, inputs.dtype)
-            self.asked = self.asked.given(covariance=resolve(readable, rows, inputs))
+            self.asked = self.asked.given(covariance=resolve(self.readable, rows, inputs))
 
     def _prepare(self, needs: Plan) -> None:
         inputs = self.inputs
@@ -215,12 +222,9 @@ def every_estimate(fit: Any, untested: tuple[str, ...] = ()) -> tuple[Section]:
 
 def refuse_separation(inputs: Inputs, y: np.ndarray, link: Link, message: str) -> None:
     """Refuses a fixed covariate that separates the observed y. `message` goes on from its name."""
-    seen = ~np.isnan(y.reshape(len(y), -1)).any(1)
-    for name, column in zip(
-        inputs.adjust_names, np.transpose(inputs.matrices.get("adjust", ())), strict=True
-    ):
-        if not link.linear and separates(column[seen], y[seen], link):
-            raise InputError(f"The fixed covariate {name!r} separates the cases{message}")
+    if inputs.adjust is not None and (found := separating_columns(inputs.adjust, y, link)):
+        name = inputs.adjust_names[found[0]]
+        raise InputError(f"The fixed covariate {name!r} separates the cases{message}")
 
 
 def _check_types(asked: Plan) -> None:

@@ -1,5 +1,6 @@
 """`jaxmom.glm`: checks the input, fits, and describes the result."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterator, Sequence
@@ -10,14 +11,17 @@ from jax.typing import DTypeLike
 
 from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
-from jaxmom.highdim.glm.estimator import link_of
+from jaxmom.highdim.checks.separation import separating_columns
+from jaxmom.highdim.glm.estimator import SCORES, link_of
 from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
 from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data
-from jaxmom.host.data.responses import check_response, resolve_link
+from jaxmom.host.data.responses import check_response, link_for, resolve_link
+from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.fitting import Attempt, Fitting, refuse_separation, with_dominant
-from jaxmom.host.policy import OVERSHOOT
+from jaxmom.host.names import listed
+from jaxmom.host.policy import OVERSHOOT, rows_worth
 from jaxmom.host.results.prediction import Prediction
 from jaxmom.host.results.result import Result
 from jaxmom.host.results.tables import Section
@@ -62,7 +66,8 @@ def glm(
         prevalence: the population's share of cases, for a case-control sample.
         index_mean: λ, if it is known. The poster's Case I is 0.
         covariate_mean: μ, if it is known.
-        method: "moments" or "score". By default "score" if p ≤ √n and no `covariance` is given.
+        method: "moments", "score", or "reduced" for the score equations less their bias. By
+            default one of the last two if p is small against n and no `covariance` is given.
         heavy_tails: whether to correct for heavy-tailed rows. By default, if X has them.
         index_shape: whether to estimate the index's distribution on these rows instead, which needs
             p < n and a binary link. By default, if X is not normal and `heavy_tails` is not given.
@@ -72,7 +77,7 @@ def glm(
         data: a table in which to look up names.
         where: a boolean for each row, or such a column's name. The fit is that of those rows.
         missing: "raise", or "drop" to remove rows with missing values.
-        dtype: float32 or float64. By default float64, unless X is float32.
+        dtype: to compute in: float64 by default, or float32.
 
     Raises:
         InputError: if the data or the options cannot be used.
@@ -82,6 +87,7 @@ def glm(
     inputs = check_inputs(
         X, {"y": y}, adjust=adjust, data=data, where=where, missing=missing, dtype=dtype
     )
+    link = link_for(link, inputs.responses["y"])
     asked = Plan(
         link=link,
         covariance=covariance,
@@ -105,7 +111,7 @@ def glm(
         {"Link": link.name},
         list(_notes(attempt, fitting, link)),
         title="Generalised linear model",
-        sections=_sections(inputs, link),
+        sections=_sections(inputs, link, prevalence),
         outcomes=response.names,
         shown_outcomes=tuple(response.labelled),
         prediction=Prediction.of(inputs, attempt.prepared, attempt.plan),
@@ -114,11 +120,15 @@ def glm(
 
 def _fit(fitting: Fitting, y: np.ndarray, link: Link) -> Attempt:
     """Fits, and again if the score equations fail or some columns turn out to be dominant."""
+    fitting.learn(information=rows_worth(y, link))
+    fitting.plan()
+    if fitting.facts.regresses:
+        fitting.learn(separated=separating_columns(fitting.readable, y, link))
     attempt = fitting.run(core.glm, y)
-    if attempt.plan.method == "score":
+    if attempt.plan.method in SCORES:
         if _solved(attempt):
             return attempt
-        if fitting.asked.method == "score":
+        if fitting.asked.method in SCORES:
             raise EstimationError(f'{_UNSOLVED} Use method="moments".')
         fitting.learn(unsolved=True)
         attempt = fitting.run(core.glm, y)
@@ -126,6 +136,9 @@ def _fit(fitting: Fitting, y: np.ndarray, link: Link) -> Attempt:
         return attempt
     shares = fitting.dominant(attempt.fit, y, link)
     if shares:
+        if not fitting.facts.regresses:
+            separated = separating_columns(fitting.readable, y, link)
+            fitting.learn(separated=tuple(j for j in separated if j in shares))
         fitting.learn(dominant=tuple(sorted(shares)), pilot=attempt.plan)
         if _solved(second := fitting.run(core.glm, y)):
             attempt = second._replace(diagnostics=attempt.diagnostics)
@@ -136,13 +149,15 @@ def _solved(attempt: Attempt) -> bool:
     return bool((attempt.fit.status <= Status.SATURATED).all())
 
 
-def _sections(inputs: Inputs, link: Link) -> tuple[Section, ...]:
-    taken = {*inputs.names, *inputs.adjust_names}
+def _sections(inputs: Inputs, link: Link, prevalence: float | None) -> tuple[Section, ...]:
+    taken, (n, p) = {*inputs.names, *inputs.adjust_names}, inputs.X.shape
     labels = {f"({name})" if name in taken else name: name for name in _OVERALL}
+    # A wide or a case-control fit is made for its signal, and any other for its coefficients.
+    leads = p < n and prevalence is None
     return (
         Section("Overall", labels, ("(index_mean)" if "index_mean" in taken else "index_mean",)),
-        Section("Fixed covariates", {"": "adjusted"}, ratio=link.ratio),
-        Section("Coefficients", {"": "coef"}, many=True, ratio=link.ratio),
+        Section("Fixed covariates", {"": "adjusted"}, ratio=link.ratio, leads=leads),
+        Section("Coefficients", {"": "coef"}, many=True, ratio=link.ratio, leads=leads),
     )
 
 
@@ -158,14 +173,23 @@ def _notes(attempt: Attempt, fitting: Fitting, link: Link) -> Iterator[str]:
                 "favour the top principal components. Use signal_lower_bound, or put those "
                 "components in adjust=."
             )
-    if by_moments and link.positive and not attempt.diagnostics.looks_normal:
-        yield f"The rows are not normal, and under the {link.name} link that can bias the signal."
+    if fit.coef is not None and fit.coef.open is not None and fit.coef.open.any():
+        separated = np.abs(np.atleast_2d(fit.coef.open)).sum(0)
+        yield separation_note(itertools.compress(inputs.names, separated))
+    elif fit.signal.open is not None and fit.signal.open.any():
+        yield (
+            "Together the covariates separate the cases, so the coefficients may be far larger "
+            "than their estimates, and the signal has no upper limit. Use fewer columns."
+        )
+    if by_moments and not link.linear:
+        yield from _normality_notes(attempt, link)
     given = ", given the fixed covariates" if inputs.adjust_names else ""
     shares = (
         "heritability and explained are both the share of the response's variance that X explains"
         if link.latent_variance is None
-        else "heritability is its share of the link's latent scale, and explained is the share of "
-        "the response's own variance"
+        else f"heritability is its share of the link's latent scale, on which the noise has "
+        f"variance {link.latent_variance:.3g}, and explained is the share of the response's own "
+        "variance"
     )
     yield f"The signal is the variance of the index{given}; {shares}."
     if fit.signal_lower_bound is not None:
@@ -178,8 +202,25 @@ def _notes(attempt: Attempt, fitting: Fitting, link: Link) -> Iterator[str]:
             "Single coefficients are not identified by this method. For them, state Σ with "
             "covariance=Known(sigma), or use fewer columns than rows."
         )
-    if not by_moments:
-        yield "The score equations suit any X, and do not need a normal index."
+
+
+def _normality_notes(attempt: Attempt, link: Link) -> Iterator[str]:
+    """Only moments under a curved link need the index to be normal."""
+    plan, found = attempt.plan, attempt.diagnostics
+    if (departure := found.departure()) is not None:
+        remedy = "Transform skewed columns, or drop rare ones."
+        if link.positive or not (plan.index_shape or plan.heavy_tails):
+            yield f"{departure}, and under the {link.name} link that can bias the fit. {remedy}"
+        else:
+            yield (
+                f"{departure}. The fit corrects for that, but can still understate a signal that "
+                f"rests on a few rare columns. {remedy}"
+            )
+    if found.dominant and not (plan.index_shape or plan.fixed_columns):
+        yield (
+            f"Not normal, and carrying much of the index: {listed(tuple(found.dominant), 8)}. "
+            "That can bias the fit. Leave out the options that stop them being treated as fixed."
+        )
 
 
 def _no_index(inputs: Inputs, link: Link) -> str:

@@ -76,7 +76,7 @@ def gmm(
         max_steps: the most evaluations of the moments in one attempt.
         missing: for NaN or infinity in the columns used: "raise", "drop", or "keep" if `moments`
             deals with them.
-        dtype: float32 or float64. By default float64, unless the data are float32.
+        dtype: to compute in: float64 by default, or float32.
 
     Raises:
         InputError: naming what cannot be used.

@@ -1,6 +1,7 @@
 """Regression and instrumental variables, from formulas, tables and arrays."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,20 +12,21 @@ from jax.typing import DTypeLike
 
 from jaxmom.classical.fit import MomentFit
 from jaxmom.classical.linear import fit_regression, independent_covariates, regression_options
-from jaxmom.errors import InputError
+from jaxmom.errors import EstimationError, InputError
+from jaxmom.highdim.checks.separation import Separation, nudged, one_sided, separation
 from jaxmom.host.data.gather import gather, read_path
 from jaxmom.host.data.inputs import Inputs, encode_inputs, locate_non_finite
 from jaxmom.host.data.parts import Data, Part, as_part, is_file, to_host
-from jaxmom.host.data.responses import check_response, resolve_link
+from jaxmom.host.data.responses import check_response, link_for, resolve_link
 from jaxmom.host.data.sample import Sample
+from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.classical import finish, require_size, selection_of, with_rows
 from jaxmom.host.estimators.failures import failure
 from jaxmom.host.resources import computing
 from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
-from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.status import Status
-from jaxmom.links import LinkLike
+from jaxmom.links import Link, LinkLike
 from jaxmom.numerics.arrays import to_numpy
 
 # Text in backticks is a column's name, and is matched only so that it is passed over.
@@ -109,6 +111,7 @@ def regress(
     options = with_rows(options, sample)
     if response.values.ndim != 1:
         raise InputError(f"regress takes one response, but got {len(response.names)}.")
+    link = link_for(link, response)
     check_response(response, link, min_rows=2)
     blocks = _blocks(inputs, intercept)
     if any(response.names[0] in block.names for block in blocks):
@@ -117,7 +120,7 @@ def regress(
     if len(set(names)) < len(names):
         raise InputError("A covariate is named 'Intercept'. Rename it, or pass intercept=False.")
 
-    def run(blocks: list[_Block]) -> MomentFit:
+    def run(blocks: list[_Block], y: Any = response.values) -> MomentFit:
         counts = [len(block.names) for block in blocks]
         require_size(sample, intercept + counts[0] + counts[2], intercept + sum(counts[:2]))
         arrays = (
@@ -126,7 +129,7 @@ def regress(
             else (blocks[0].values, None, None)
         )
         with computing(float_type):
-            return to_numpy(fit_regression(arrays, response.values, link, options, bool(intercept)))
+            return to_numpy(fit_regression(arrays, y, link, options, bool(intercept)))
 
     used, fit = blocks, run(blocks)
     if fit.status != Status.OK:
@@ -135,6 +138,11 @@ def regress(
             used = _independent(blocks, sample, intercept)
         if any(kept is not block for kept, block in zip(used, blocks, strict=True)):
             fit = run(used)
+    separated = None
+    if fit.status != Status.OK and intercept and not used[1].names:
+        values: Any = response.values
+        if (separated := _separated(used[0], values, link)) is not None:
+            fit = _one_sided(run(used, nudged(values, separated.nudges)), separated)
     if fit.status != Status.OK:
         raise failure(fit, [], [], _ADVICE.get(Status(int(fit.status)), "Check the link."))
 
@@ -145,6 +153,8 @@ def regress(
         f"{name!r} is constant or a combination of earlier columns, and was left out."
         for name in left_out
     ]
+    if separated is not None:
+        notes.append(separation_note(itertools.compress(used[0].names, separated.sides)))
     strength = fit.diagnostics.instrument_strength
     if strength is not None and strength < _WEAK:
         notes.append(
@@ -251,6 +261,26 @@ def _independent(blocks: list[_Block], sample: Sample, intercept: bool) -> list[
     return [exogenous.only(masks[0][:count]), blocks[1], blocks[2].only(masks[1][count:])]
 
 
+def _separated(block: _Block, y: Any, link: Link) -> Separation | None:
+    """What single columns decide of y. One that decides all of it leaves nothing to fit."""
+    columns: Any = block.values
+    found = separation(columns, y, link)
+    complete = (found.nudges > 0).any(0) & (found.nudges < 0).any(0)
+    if complete.any():
+        raise EstimationError(
+            f"{block.names[int(complete.argmax())]!r} separates the response, so its coefficient "
+            "is infinite. Check that it is not derived from the response, and remove it."
+        )
+    return found if found.sides.any() else None
+
+
+def _one_sided(fit: MomentFit, separated: Separation) -> MomentFit:
+    padded: Any = [np.pad(x, (1, 0)) for x in (separated.sides, separated.errors)]
+    params = one_sided(fit.params, *padded)
+    added = np.diag(params.se**2 - fit.params.se**2)
+    return dataclasses.replace(fit, params=params, covariance=fit.covariance + added)
+
+
 def _spread(fit: MomentFit, names: tuple[str, ...], kept: np.ndarray) -> MomentFit:
     """The fit over all of `names`, with NaN for those that were left out."""
 
@@ -261,7 +291,7 @@ def _spread(fit: MomentFit, names: tuple[str, ...], kept: np.ndarray) -> MomentF
 
     return dataclasses.replace(
         fit,
-        params=Estimate(pad(fit.params.value), pad(fit.params.se), names=names),
+        params=dataclasses.replace(jax.tree.map(pad, fit.params), names=names),
         covariance=pad(pad(fit.covariance).T),
         replicates=jax.tree.map(pad, fit.replicates),
     )

@@ -14,7 +14,7 @@ from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.traits.estimator import CovarianceFit, link_pair
 from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data
-from jaxmom.host.data.responses import MIN_ROWS, Response, check_response, resolve_link
+from jaxmom.host.data.responses import MIN_ROWS, Response, check_response, link_for, resolve_link
 from jaxmom.host.estimators.fitting import Fitting, every_estimate, refuse_separation
 from jaxmom.host.policy import PREDICTABLE
 from jaxmom.host.results.result import Result
@@ -52,7 +52,7 @@ def signal_covariance(
         data: a table in which to look up names.
         where: a boolean for each row, or such a column's name. The fit is that of those rows.
         missing: "raise", or "drop" to remove rows with a missing covariate.
-        dtype: float32 or float64. By default float64, unless X is float32.
+        dtype: to compute in: float64 by default, or float32.
 
     Raises:
         InputError: if the data or the options cannot be used.
@@ -101,7 +101,7 @@ def signal_covariance(
 def _checked_link(inputs: Inputs, response: Response, given: Any) -> Link:
     y = response.values
     default = logit if np.isin(y[~np.isnan(y)], (0, 1)).all() else identity
-    link = default if given is None else resolve_link(given)
+    link = default if given is None else link_for(resolve_link(given), response)
     check_response(response, link, MIN_ROWS + len(inputs.adjust_names))
     advice = "Remove it, or set the trait to NaN in the rows that it decides."
     refuse_separation(inputs, y, link, f" of {response.names[0]!r}. {advice}")

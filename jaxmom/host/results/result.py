@@ -137,11 +137,10 @@ class Result(Summarised):
         if self._several:
             tables = [rows.shortened(max_rows) for rows in self._by_outcome(level)]
         else:
-            tables = [section.table(self.fit, level) for section in self.sections]
-            tables = [
-                rows.without_ratio_limits().shortened(max_rows) if section.many else rows
-                for section, rows in zip(self.sections, tables, strict=True)
-            ]
+            tables = []
+            for section in sorted(self.sections, key=lambda section: not section.leads):
+                rows = section.table(self.fit, level).with_one_interval()
+                tables.append(rows.shortened(max_rows) if section.many else rows)
         return summary(self.title, self.facts, tables, self.notes)
 
     def _by_outcome(self, level: float) -> list[Table]:

@@ -46,9 +46,10 @@ class Table:
         with np.errstate(over="ignore"):
             return self.with_columns(**{n: np.exp(self.columns[s]) for n, s in sources.items()})
 
-    def without_ratio_limits(self) -> "Table":
-        """Drops those of `with_ratios`, which would push a row past the width of a terminal."""
-        columns = {name: x for name, x in self.columns.items() if "_ratio_" not in name}
+    def with_one_interval(self) -> "Table":
+        """Keeps a ratio's interval in place of the value's, since a terminal has room for one."""
+        dropped = ("low", "high") if any("_ratio" in name for name in self.columns) else ()
+        columns = {name: x for name, x in self.columns.items() if name not in dropped}
         return dataclasses.replace(self, columns=columns)
 
     def shortened(self, count: int | None) -> "Table":
@@ -162,6 +163,7 @@ class Section:
             a summary shows the strongest.
         ratio: the name of a column of exp(value), if there is one.
         labels: in place of the rows' own.
+        leads: whether a summary shows it before the others.
         framed: whether the data frame has it, and not only the summary.
     """
 
@@ -171,6 +173,7 @@ class Section:
     many: bool = False
     ratio: str | None = None
     labels: tuple[str, ...] | None = None
+    leads: bool = False
     framed: bool = True
 
     def table(self, fit: object, level: float) -> Table:
