@@ -19,7 +19,7 @@ from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import triangular_norms
 from jaxmom.numerics.pytrees import pytree
 
-# The leverages are those of least squares at first, and then those of the last solution.
+# The leverages are equal at first, and then those of the last solution.
 _ROUNDS = 3
 
 
@@ -40,16 +40,20 @@ def solve_reduced(
     """`solve_score` for the adjusted equations."""
     weights, low = rows.counted / rows.count, link.support[0]
 
-    def advance(beta: Array, _: None) -> tuple[Array, Array]:
+    def advance(beta: Array, first: Array) -> tuple[Array, Array]:
         mean, slope = map(rows.keep, link.derivatives(matmul(Z, beta), 2))
-        root = inverse_cholesky(information(Z, slope * weights, penalty))
-        leverage = slope * weights * triangular_norms(Z, root)
         if math.isfinite(low):
             variance = one_event(y, low) * rows.keep(link.working_variance(mean))
         else:
             variance = (y - mean) ** 2
-        adjusted = _Adjusted(link.fn, (link, leverage * variance.sum() / slope.sum()))
-        return solve_score(adjusted, Z, y, weights, penalty, beta)
+        root = inverse_cholesky(information(Z, slope * weights, penalty))
+        noise = weights * triangular_norms(Z, root) * variance.sum() / slope.sum()
+        # A row far from the others would otherwise hold the solution where it has most leverage.
+        noise = jnp.where(first, rows.mean(noise), noise)
+        if link.latent_variance is not None:
+            # The expansion holds while the noise is narrower than the link's bend.
+            noise = jnp.minimum(noise, link.latent_variance)
+        return solve_score(_Adjusted(link.fn, (link, slope * noise)), Z, y, weights, penalty, beta)
 
-    beta, converged = lax.scan(advance, jnp.zeros_like(penalty), length=_ROUNDS)
+    beta, converged = lax.scan(advance, jnp.zeros_like(penalty), jnp.arange(_ROUNDS) == 0)
     return beta, converged[-1]

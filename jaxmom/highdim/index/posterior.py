@@ -23,6 +23,9 @@ _ROUNDS = 9
 _PAIRS = 10
 # The prior's degrees of freedom.
 _TAILS = 1.0
+# A cell is gross beyond so many standard deviations, if the rest of its column has at most twice
+# a normal's kurtosis.
+_GROSS, _KURTOSIS = 4, 6
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
@@ -37,7 +40,9 @@ class _Posterior(NamedTuple):
 def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
     """p x draws. The draws' random numbers are fixed, so the result is a function of the data."""
 
-    centred, variances = regression.centred, regression.variances
+    centred = regression.centred
+    sums = centred.scan(_inlier_powers, centred.rows.counted, regression.variances)[0]
+    variances = _without_gross_cells(regression.variances, sums)
 
     def advance(_: Array | int, posterior: _Posterior) -> _Posterior:
         sums = centred.scan(_block, (centred.rows.basis, y), (variances, link, posterior))[0]
@@ -50,6 +55,23 @@ def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
     else:
         posterior = lax.fori_loop(0, _ROUNDS, advance, posterior)
     return _draw(posterior, variances)
+
+
+def _inlier_powers(block: Array, counted: Array, variances: Array) -> tuple[Array, None]:
+    z = block * safe_divide(1, safe_sqrt(variances))[None]
+    inside = jnp.where(abs(z) < _GROSS, counted[:, None], 0)
+    return jnp.stack([(inside * z**k).sum(0) for k in range(5)]), None
+
+
+@stage
+def _without_gross_cells(variances: Array, sums: Array) -> Array:
+    """The columns' scales. A few gross cells would otherwise shrink a column's coefficient."""
+    mean, second, third, fourth = safe_divide(sums[1:], sums[:1])
+    variance = second - mean**2
+    peak = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4
+    # The rest of a rare column does not vary, but for rounding.
+    ordinary = (peak < _KURTOSIS * variance**2) & (variance > mean**2)
+    return variances * jnp.where(ordinary, variance, 1)
 
 
 @stage

@@ -178,7 +178,7 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
     return IndexFit(
         Signal(*estimate("signal", jnp.inf), z=z, test=test),
         Estimate(*index_mean),
-        Share(jnp.clip(explained, 0, 1), explained_se, z=z, curve=ratio.for_share()),
+        Share(jnp.clip(explained, 0, 1), explained_se, z=z, curve=ratio.for_share(evidence.size)),
         status,
         values,
         jacobian,

@@ -64,19 +64,25 @@ class VarianceRatio:
 
     def __call__(self, tested: Array) -> Array:
         """The factor for this Q."""
-        step, estimated = _TOWARDS_TESTED * (tested - self.quadratic), self._at(0)
-        return jnp.where(estimated > 0, safe_divide(self._at(step), estimated), 1)
+        step = _TOWARDS_TESTED * (tested - self.quadratic)
+        # Where the rest of Q̂'s error would be larger than it looks, less of the step is S's.
+        follows = self.follows / jnp.maximum(self._after(step, 0), 1)
+        return self._after(step, follows)
 
-    def for_share(self) -> tuple[Array, Array]:
+    def for_share(self, size: Array) -> tuple[Array, Array]:
         """(a, b), where the factor for Q/S at a distance δ from its estimate is 1 + aδ + bδ²."""
-        noise, mixed, signal = self.growth.noise, self.growth.mixed, self.growth.signal
         share = jnp.clip(safe_divide(self.quadratic, self.spread), 0, 1)
+        # The error that Q̂ shares with Ŝ, on `size` rows, cancels from their ratio.
+        noise, mixed = self.growth.noise, jnp.maximum(self.growth.mixed - 4 * share / size, 0)
+        signal = jnp.maximum(self.growth.signal - 2 / size, 0)
         slope = 2 * signal * share + mixed * (1 - 2 * share) - 2 * noise * (1 - share)
-        variance = self.growth.variance(jnp.ones_like(share), share)
+        variance = noise * (1 - share) ** 2 + mixed * share * (1 - share) + signal * share**2
         return (
             safe_divide(_TOWARDS_TESTED * slope, variance),
             safe_divide(_TOWARDS_TESTED**2 * (noise - mixed + signal), variance),
         )
 
-    def _at(self, step: Array | float) -> Array:
-        return self.growth.variance(self.spread + self.follows * step, self.quadratic + step)
+    def _after(self, step: Array, follows: Array | float) -> Array:
+        estimated = self.growth.variance(self.spread, self.quadratic)
+        moved = self.growth.variance(self.spread + follows * step, self.quadratic + step)
+        return jnp.where(estimated > 0, safe_divide(moved, estimated), 1)
