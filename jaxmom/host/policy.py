@@ -53,9 +53,9 @@ PREDICTABLE = -ndtri(0.001)
 # A wide X goes to least squares if its rank is at most this share of the free rows. A rank just
 # short of them comes from a few repeated rows. Past so many columns a row, it would cost too much.
 _LOW_RANK, _WIDEST = 0.9, 3
-# For counts, moments waste most of the information and hang on the index's upper tail. The reduced
-# score equations do better while the rows that are not 0 outnumber the columns by this much.
-_POSITIVE_ROWS = 1.25
+# Moments waste most of the information in large counts. The reduced score equations hold up to so
+# many columns for each row with more than one event, and for each row.
+_FOR_EACH_LARGE_COUNT, _FOR_EACH_ROW = 1.5, 0.5
 # Least squares in each arm is unbiased for any X, but grows noisy as p nears the arm's size. These
 # are the shares of that size up to which it beats moments whose normal index is in doubt.
 _WITH_HEAVY_TAILS, _WITH_DOMINANT_COLUMNS = 0.5, 0.75
@@ -72,7 +72,7 @@ class Facts:
         n, p, fixed, outcomes: the counts of rows, columns, fixed covariates and outcomes.
         capacity: how many floats the device holds.
         fewest: for an effect, the observed outcomes in the smaller arm.
-        information: for a GLM, what its least informative outcome is worth in rows.
+        reducible: for a GLM, the most columns for which the reduced score equations hold.
         separated: the positions of the columns that separate one of its outcomes.
         rank: of X, as its first design found it.
         diagnostics: of its latest design.
@@ -89,7 +89,7 @@ class Facts:
     outcomes: int
     capacity: float
     fewest: int = 0
-    information: float = 0
+    reducible: float = 0
     separated: tuple[int, ...] = ()
     rank: int | None = None
     diagnostics: Diagnostics | None = None
@@ -166,19 +166,22 @@ def _glm_method(asked: Plan, facts: Facts, found: Diagnostics) -> str:
     # Their bias, of order p/n, stays below their standard error, of order 1/√n, while p ≤ √n.
     if columns <= math.sqrt(facts.n) and found.max_leverage < EXACT_FIT:
         return "score"
-    if link.positive:
-        return "reduced" if _POSITIVE_ROWS * columns <= facts.information else "moments"
-    # Once reduced, that bias is of order (p/n)². Up to here it falls faster than 1/√n.
-    few = columns <= facts.information ** (2 / 3)
-    return "reduced" if few and not link.linear and not found.looks_normal else "moments"
+    doubtful = link.positive or not (link.linear or found.looks_normal)
+    return "reduced" if doubtful and columns <= facts.reducible else "moments"
 
 
-def rows_worth(y: np.ndarray, link: Link) -> float:
-    """`Facts.information`: n for a balanced binary response, and for counts the rows above 0."""
+def reducible_columns(y: np.ndarray, link: Link) -> float:
+    """`Facts.reducible`, for the least informative of y's columns."""
+    n, outcomes = len(y), y.reshape(len(y), -1)
+    # Once reduced, the bias is of order (p/n)², which up to n^(2/3) falls faster than 1/√n. A rare
+    # outcome counts as the n of a balanced one with the same information.
     if link.positive:
-        return float((y > 0).sum(0).min())
-    mean = y.mean(0)
-    return len(y) * (float((4 * mean * (1 - mean)).min()) if link.probability else 1)
+        events = np.where(outcomes > 0, outcomes, np.inf).min(0)
+        large = _FOR_EACH_LARGE_COUNT * (outcomes > events).sum(0).min()
+        worth = min(4 * (outcomes > 0).sum(0).min(), n)
+        return max(worth ** (2 / 3), min(large, _FOR_EACH_ROW * n))
+    mean = outcomes.mean(0)
+    return float(n * (4 * mean * (1 - mean)).min() if link.probability else n) ** (2 / 3)
 
 
 def _for_effect(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:

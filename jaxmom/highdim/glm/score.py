@@ -13,69 +13,21 @@ from jaxmom.classical.score import information, solve_score
 from jaxmom.highdim.checks.separation import separating_sides
 from jaxmom.highdim.glm.bias_reduction import solve_reduced
 from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
+from jaxmom.highdim.glm.sandwich import QuadraticTest, Sandwich
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.seam import Moments
-from jaxmom.highdim.moments.unequal import Residuals, RowwiseNoise, noise_of_weights
+from jaxmom.highdim.moments.unequal import Residuals, noise_of_weights
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Share, Signal
 from jaxmom.inference.status import Status, first_status
-from jaxmom.inference.student import pooled_freedom
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import cast, keep, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import gram
-from jaxmom.numerics.pytrees import pytree
-
-
-@pytree
-class QuadraticTest:
-    """Keeps γ² while (γ̂² − γ²)² ≤ z²·(rate·γ² + degenerate), as for a noncentral chi-square."""
-
-    estimate: Array
-    rate: Array
-    degenerate: Array
-
-    @stage
-    def limit(self, z: Array) -> Array:
-        """The lower limit for z > 0, and the upper for z < 0."""
-        half = z * z * self.rate / 2
-        reach = safe_sqrt(half * half + 2 * half * self.estimate + z * z * self.degenerate)
-        return jnp.maximum(self.estimate + half - jnp.sign(z) * reach, 0)
-
-
-@pytree
-class Sandwich:
-    """The covariance of the `Parameters`, from each row's influence on them.
-
-    Attributes:
-        joint: that of the influences.
-        noise: a steadier one for (coef, intercept, adjusted) alone, or None under a bootstrap.
-    """
-
-    joint: Covariance
-    noise: RowwiseNoise | None
-
-    def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
-        """The variance of the combination with these weights, and its degrees of freedom."""
-        if self.noise is None:
-            return self.joint.variance(gradient), None
-        named = {name: getattr(gradient, name) for name in _COEFFICIENTS}
-        part, weights = self.joint.flat(named), jnp.hstack(jax.tree.leaves(tuple(named.values())))
-        # The coefficients' part takes its size from `noise`, and keeps its correlations.
-        variance = self.noise.quadratic(weights)
-        factor = safe_sqrt(safe_divide(variance, self.joint.between(part, part)))
-        whole = self.joint.flat(gradient) + (factor - 1) * part
-        total = self.joint.between(whole, whole)
-        return total, pooled_freedom(
-            jnp.maximum(total, variance), [(variance, self.noise.freedom(weights))]
-        )
-
-
-_COEFFICIENTS = ("coef", "intercept", "adjusted")
 
 
 @functools.partial(stage, static=(0,))
@@ -114,8 +66,11 @@ def fit_score(
     # A residual misses the share of its variance that its leverage fits, so that is put back.
     residuals, leverage = y - mean, slope * (directions * Z).sum(1) / n
     dispersion = (residuals**2).sum() / (slope * (1 - leverage)).sum()
+    weights = (
+        directions * _refitting(regression.leverage, leverage)[:, None] if reduced else directions
+    )
     noise = safe_sqrt(residuals**2 + leverage * slope * dispersion)
-    errors = directions * jnp.where(residuals < 0, -noise, noise)[:, None]
+    errors = weights * jnp.where(residuals < 0, -noise, noise)[:, None]
     covariance = gram(errors.T) / n**2
 
     # Noise inflates |β|², and so does the estimator's own bias, −½H⁻¹·E[z·φ″·Var(zᵀβ̂)].
@@ -132,6 +87,8 @@ def fit_score(
     )
     degenerate = 2 * (noise_block**2).sum()
     first_order = jnp.maximum((signal_terms**2).sum() / n**2 - 2 * degenerate, 0)
+    # The noise that is taken off is itself estimated, from what the columns leave of the rows.
+    degenerate *= rows.free / (rows.free - precision.kept.sum().astype(y.dtype))
     rate = safe_divide(first_order, jnp.maximum(estimate, safe_sqrt(degenerate)))
 
     # Var E[y|X] is Var y less the residuals' variance, both given the fixed covariates.
@@ -157,9 +114,9 @@ def fit_score(
     if variance is None:
         working, slack = rows.keep(link.working_variance(mean)), rows.keep(1 - leverage)
         own = Residuals(residuals, slack, dispersion, slack.sum()).over(working)
-        weights = jax.vmap(coefficients)(directions * safe_sqrt(working)[:, None] / n)
+        by_field = jax.vmap(coefficients)(weights * safe_sqrt(working)[:, None] / n)
         rowwise = noise_of_weights(
-            rows, jnp.nan_to_num(jnp.column_stack(jax.tree.leaves(weights))), own
+            rows, jnp.nan_to_num(jnp.column_stack(jax.tree.leaves(by_field))), own
         )
     else:
         drawn = joint.split(draw_means(rows, jnp.column_stack(jax.tree.leaves(terms)), variance))
@@ -214,6 +171,16 @@ def fit_score(
         replicates=replicates,
         uncertainty=Sandwich(joint, rowwise),
     )
+
+
+def _refitting(plain: Array, weighted: Array) -> Array:
+    """The factor on each row's influence, because the fit's weights depend on its own noise.
+
+    On normal rows the variance is the jackknife's, with e²/(1 − h)², times 1 − p/n. Taking each
+    row's leverage in least squares for p/n gives that, and leaves least squares itself alone.
+    """
+    tiny = jnp.finfo(plain.dtype).eps ** 0.5
+    return jnp.sqrt((jnp.maximum(1 - plain, 0) + tiny) / (jnp.maximum(1 - weighted, 0) + tiny))
 
 
 def _linear_slopes(regression: LeastSquares, Z: Array, moments: Moments) -> Estimate:

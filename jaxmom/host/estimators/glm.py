@@ -21,7 +21,7 @@ from jaxmom.host.data.responses import check_response, link_for, resolve_link
 from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.fitting import Attempt, Fitting, refuse_separation, with_dominant
 from jaxmom.host.names import listed
-from jaxmom.host.policy import OVERSHOOT, rows_worth
+from jaxmom.host.policy import OVERSHOOT, reducible_columns
 from jaxmom.host.results.prediction import Prediction
 from jaxmom.host.results.result import Result
 from jaxmom.host.results.tables import Section
@@ -120,7 +120,7 @@ def glm(
 
 def _fit(fitting: Fitting, y: np.ndarray, link: Link) -> Attempt:
     """Fits, and again if the score equations fail or some columns turn out to be dominant."""
-    fitting.learn(information=rows_worth(y, link))
+    fitting.learn(reducible=reducible_columns(y, link))
     fitting.plan()
     if fitting.facts.regresses:
         fitting.learn(separated=separating_columns(fitting.readable, y, link))
