@@ -22,23 +22,20 @@ class _Declared(Link):
 
 
 def with_properties(link: Link, known: Iterable[Link]) -> Link:
-    """The known link that this one equals, or else this one with its range declared.
+    """The known link that a plain function equals, or else the function with its range declared.
 
-    It reads values, in 64-bit mode. A subclass of `Link` is taken at its own word.
+    It reads values, and needs 64-bit mode.
     """
-    if type(link) is not Link:
-        return link
     values = np.asarray(link(_GRID))
-    if link.params is None:
-        for other in known:
-            if np.allclose(values, other(_GRID), rtol=_TOLERANCE, atol=_TOLERANCE**1.5):
-                return other
+    for other in known:
+        if np.allclose(values, other(_GRID), rtol=_TOLERANCE, atol=_TOLERANCE**1.5):
+            return other
     if not abs(values[0]) < _TOLERANCE:
         return link
     if abs(values[-1] - 1) < _TOLERANCE:
         # φ is the distribution function of the latent error. Sheppard's term undoes the grouping.
         masses, middles = np.diff(values), (_GRID[1:] + _GRID[:-1]) / 2
         variance = masses @ (middles - masses @ middles) ** 2 - (_GRID[1] - _GRID[0]) ** 2 / 12
-        return _Declared(link.fn, link.params, (0.0, 1.0), float(variance))
+        return _Declared(link.fn, None, (0.0, 1.0), float(variance))
     rising = values[-1] - values[-2] > _TOLERANCE and values[-1] > 1
-    return _Declared(link.fn, link.params, (0.0, math.inf)) if rising else link
+    return _Declared(link.fn, None, (0.0, math.inf)) if rising else link

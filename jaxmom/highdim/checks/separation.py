@@ -1,7 +1,7 @@
 """Columns that decide the response in some rows, so that the data bound a coefficient on one side.
 
 Such a coefficient has no finite estimate. Half an event, spread over the rows that it decides,
-gives it one, and leaves the other estimates as they would be without those rows.
+gives it one, and leaves the other estimates almost as they would be without those rows.
 """
 
 import dataclasses

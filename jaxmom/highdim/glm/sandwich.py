@@ -8,7 +8,7 @@ from jaxmom.highdim.glm.fit import Parameters
 from jaxmom.highdim.moments.unequal import RowwiseNoise
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.student import pooled_freedom
-from jaxmom.numerics.arrays import safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
 
@@ -37,18 +37,33 @@ class Sandwich:
 
     Attributes:
         joint: that of the influences.
-        noise: a steadier one for (coef, intercept, adjusted) alone, or None under a bootstrap.
+        noise: a steadier one for α and the c coefficients on the basis, or None under a bootstrap.
+        fixed: c x (p + c), the intercept and the adjusted coefficients in terms of those.
     """
 
     joint: Covariance
     noise: RowwiseNoise | None
+    fixed: Array
+
+    def errors(self, name: str) -> tuple[Array, Array | None]:
+        """The standard errors of one kind of coefficient, and their degrees of freedom."""
+        if (noise := self.noise) is None:
+            return self.joint.errors(name), None
+        if name == "coef":
+            variances, df = (x[: -len(self.fixed)] for x in (noise.diagonal(), noise.freedom()))
+        else:
+            rows = self.fixed[:1] if name == "intercept" else self.fixed[1:]
+            variances, df = jax.vmap(lambda row: (noise.quadratic(row), noise.freedom(row)))(rows)
+        return safe_sqrt(variances), df
 
     def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
         """The variance of the combination with these weights, and its degrees of freedom."""
         if self.noise is None:
             return self.joint.variance(gradient), None
         named = {name: getattr(gradient, name) for name in _COEFFICIENTS}
-        part, weights = self.joint.flat(named), jnp.hstack(jax.tree.leaves(tuple(named.values())))
+        part = self.joint.flat(named)
+        on_coef, *on_fixed = jax.tree.leaves(tuple(named.values()))
+        weights = jnp.pad(on_coef, (0, len(self.fixed))) + matmul(jnp.hstack(on_fixed), self.fixed)
         # The coefficients' part takes its size from `noise`, and keeps its correlations.
         variance = self.noise.quadratic(weights)
         factor = safe_sqrt(safe_divide(variance, self.joint.between(part, part)))

@@ -114,10 +114,9 @@ def fit_score(
     if variance is None:
         working, slack = rows.keep(link.working_variance(mean)), rows.keep(1 - leverage)
         own = Residuals(residuals, slack, dispersion, slack.sum()).over(working)
-        by_field = jax.vmap(coefficients)(weights * safe_sqrt(working)[:, None] / n)
-        rowwise = noise_of_weights(
-            rows, jnp.nan_to_num(jnp.column_stack(jax.tree.leaves(by_field))), own
-        )
+        weights *= safe_sqrt(working)[:, None] / n
+        weights = jnp.hstack([matmul(weights[:, c:], precision.root), weights[:, :c]])
+        rowwise = noise_of_weights(rows, weights, own)
     else:
         drawn = joint.split(draw_means(rows, jnp.column_stack(jax.tree.leaves(terms)), variance))
         rate *= safe_divide(drawn["signal"].var(), joint.scalar("signal"))
@@ -134,16 +133,15 @@ def fit_score(
     def report(*values: Array, present: Array | bool = True) -> list[Array]:
         return [jnp.where(solved & present, value, jnp.nan) for value in values]
 
-    def with_error(name: str, value: Array, present: Array | bool = True) -> list[Array]:
-        return report(value, joint.errors(name).reshape(value.shape), present=present)
+    def with_error(name: str, value: Array) -> list[Array]:
+        return report(value, joint.errors(name).reshape(value.shape))
+
+    transform = jnp.nan_to_num(rows.transform)
+    sandwich = Sandwich(joint, rowwise, jnp.hstack([-matmul(transform, loadings), transform]))
 
     def coefficient(name: str, value: Array, present: Array | bool = True) -> Estimate:
-        if rowwise is None:
-            return Estimate(*with_error(name, value, present))
-        se, df = (
-            x[joint.span(name)].reshape(value.shape)
-            for x in (safe_sqrt(rowwise.diagonal()), rowwise.freedom())
-        )
+        se, df = (x if x is None else x.reshape(value.shape) for x in sandwich.errors(name))
+        assert se is not None
         return Estimate(*report(value, se, present=present), df=df)
 
     # Wilson and Hilferty's cube root turns the chi-square under no signal into a z statistic.
@@ -169,7 +167,7 @@ def fit_score(
         safe_sqrt(moments.covariance.scalar("quadratic")),
         status,
         replicates=replicates,
-        uncertainty=Sandwich(joint, rowwise),
+        uncertainty=sandwich,
     )
 
 

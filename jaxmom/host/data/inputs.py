@@ -8,15 +8,13 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmom.errors import InputError
 from jaxmom.host.data.encoders import Encoder, encode_part
 from jaxmom.host.data.gather import gather
-from jaxmom.host.data.parts import Data, Part, is_frame, require_finite, to_host
-from jaxmom.host.data.repeats import copied_rows
+from jaxmom.host.data.parts import Data, Part, is_frame, require_finite, row_label, to_host
 from jaxmom.host.data.responses import Response, as_response
 from jaxmom.host.data.sample import Sample, Selection, draw_sample, working_dtype
 from jaxmom.host.names import listed
@@ -74,6 +72,24 @@ class Inputs:
         )
         return [repeated] * bool(copies) + ([] if is_frame(given) else getattr(given, "notes", []))
 
+    def without_copies(self, positions: np.ndarray) -> "Inputs":
+        """The same, less the rows at these positions."""
+        sample, kept = self.sample, np.delete(np.arange(self.sample.size), positions)
+        rows = kept if sample.rows is None else sample.rows[kept]
+        return dataclasses.replace(
+            self,
+            matrices={role: Part(role, x).take(kept).values for role, x in self.matrices.items()},
+            responses={
+                role: dataclasses.replace(x, values=x.values[kept], rows=rows)
+                for role, x in self.responses.items()
+            },
+            sample=dataclasses.replace(
+                sample,
+                rows=rows,
+                copies=tuple(row_label(i, sample.rows) for i in positions.tolist()),
+            ),
+        )
+
     def other_rows(self, rows: Any, adjust: Any) -> tuple[Any, Any]:
         """Other rows as matrices of the same columns. A table may hold its own fixed covariates."""
         if (encode := self.encoders.get("adjust")) is not None:
@@ -115,7 +131,7 @@ def check_inputs(
     dtype: DTypeLike | None = None,
     unobserved: Collection[str] = (),
 ) -> Inputs:
-    """Checks and labels the covariates, the responses and the fixed covariates, less copied rows.
+    """Checks and labels the covariates, the responses and the fixed covariates.
 
     Args:
         X: an array, a list, a DataFrame or a path; or, with `data`, a formula, a list of column
@@ -136,12 +152,7 @@ def check_inputs(
     optional = {role: x for role, x in {"adjust": adjust, "where": where}.items() if x is not None}
     parts = gather(X, {**responses, **optional}, data)
     mask = None if where is None else parts.pop()
-    inputs = encode_inputs(parts, None, Selection(missing, mask, unobserved=unobserved), dtype)
-    others = [x.values for x in inputs.responses.values()] + jax.tree.leaves(inputs.adjust)
-    copies = copied_rows(inputs.X, np.column_stack(others))
-    return (
-        _encode(inputs.sample.without_copies(copies), unobserved, dtype) if len(copies) else inputs
-    )
+    return encode_inputs(parts, None, Selection(missing, mask, unobserved=unobserved), dtype)
 
 
 def encode_inputs(
@@ -149,10 +160,7 @@ def encode_inputs(
 ) -> Inputs:
     """Chooses the rows of these parts, and turns them into numbers. See `draw_sample`."""
     selection.check()
-    return _encode(draw_sample(parts, table, selection), selection.unobserved, dtype)
-
-
-def _encode(sample: Sample, unobserved: Collection[str], dtype: DTypeLike | None) -> Inputs:
+    sample = draw_sample(parts, table, selection)
     by_role, matrices, encoders = {part.role: part for part in sample.parts}, {}, {}
     for role in filter(by_role.__contains__, _COVARIATES):
         fixed = encoders["adjust"].names if "adjust" in encoders else ()
@@ -163,7 +171,7 @@ def _encode(sample: Sample, unobserved: Collection[str], dtype: DTypeLike | None
         names = encoders["adjust"].names
         require_finite(matrices["adjust"], names, sample.rows, "The fixed covariate")
     responses = {
-        role: as_response(part, sample.rows, dtype, role in unobserved)
+        role: as_response(part, sample.rows, dtype, role in selection.unobserved)
         for role, part in by_role.items()
     }
     return Inputs(matrices, encoders, responses, sample, dtype)

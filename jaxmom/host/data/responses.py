@@ -9,7 +9,6 @@ import numpy as np
 from jaxmom.errors import InputError
 from jaxmom.host.data.parts import Part, RowLabels, is_frame, require_finite, row_label, to_host
 from jaxmom.host.names import listed, numbered
-from jaxmom.host.resources import computing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,28 +104,31 @@ def _code(column: "pd.Series", rows: RowLabels) -> tuple[np.ndarray, str | None]
     return np.where(column.isna().to_numpy(), np.nan, coded), str(labels[1])
 
 
-def resolve_link(link: "str | Link | Callable[..., Any]") -> "Link":
-    """The link with this name, a `Link` as it is, or a JAX function wrapped in one."""
+def resolve_link(
+    link: "str | Link | Callable[..., Any]", response: Response | None = None
+) -> "Link":
+    """The link with this name, a `Link` as it is, or a JAX function wrapped in one.
+
+    A function gets the properties that its values show, if the response lies in its range.
+    """
+    from jaxmom.host.resources import computing
     from jaxmom.links import LINKS, as_link
+    from jaxmom.links.properties import with_properties
 
     if isinstance(link, str) and link in LINKS:
         return LINKS[link]
-    if callable(link):
-        return as_link(link)
-    raise InputError(
-        f"There is no link {link!r}. Choose {', '.join(map(repr, LINKS))}, or pass a JAX function."
-    )
-
-
-def link_for(link: "Link", response: Response) -> "Link":
-    """A user's link with the properties that its values show, if the response is in its range."""
-    from jaxmom.links import LINKS
-    from jaxmom.links.properties import with_properties
-
+    if not callable(link):
+        raise InputError(
+            f"There is no link {link!r}. Choose {', '.join(map(repr, LINKS))}, or pass a JAX "
+            "function."
+        )
+    plain = as_link(link)
+    if plain is link or response is None:
+        return plain
     with computing():
-        declared = with_properties(link, LINKS.values())
+        declared = with_properties(plain, LINKS.values())
     low, high = declared.support
-    return link if ((response.values < low) | (response.values > high)).any() else declared
+    return plain if ((response.values < low) | (response.values > high)).any() else declared
 
 
 def check_response(response: Response, link: "Link", min_rows: int = MIN_ROWS) -> None:

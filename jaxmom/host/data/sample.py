@@ -57,7 +57,7 @@ class Sample:
         dropped, masked: how many rows `missing="drop"` removed, and how many `where=` did.
         weights: non-negative floats, or None.
         clusters: codes 0, 1, …, or None.
-        copies: the labels of the rows that were left out as copies of earlier ones.
+        copies: the labels of the rows of `parts` that are left out as copies of earlier ones.
     """
 
     parts: list[Part]
@@ -71,22 +71,12 @@ class Sample:
     @property
     def size(self) -> int:
         """n."""
-        return self.parts[0].values.shape[0]
+        return self.parts[0].values.shape[0] - len(self.copies)
 
     @property
     def cluster_count(self) -> int | None:
         """How many clusters there are, if any."""
         return None if self.clusters is None else int(self.clusters.max()) + 1
-
-    def without_copies(self, positions: np.ndarray) -> "Sample":
-        """The sample less the rows at these positions. It has no weights or clusters."""
-        kept = np.delete(np.arange(self.size), positions)
-        return dataclasses.replace(
-            self,
-            parts=[part.take(kept) for part in self.parts],
-            rows=kept if self.rows is None else self.rows[kept],
-            copies=tuple(row_label(position, self.rows) for position in positions.tolist()),
-        )
 
     def describe(self) -> str:
         """How many rows there are, and how many were left out."""

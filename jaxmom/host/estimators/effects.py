@@ -120,6 +120,8 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
     seen, fewest = ~np.isnan(y), _smaller_arm(inputs, y, treated)
     binary, complete = bool(np.isin(y[seen], (0, 1)).all()), treated is not None and seen.all()
     fitting = Fitting("effect", inputs, asked.given(binary=binary, complete=bool(complete)), fewest)
+    if fitting.inputs is not inputs:
+        return _fit(fitting.inputs, asked)
     selected, shares = (seen if treated is None else treated).astype(inputs.dtype), {}
     with fitting.computing():
         is_open = asked.method is None and not asked.heavy_tails

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxmom import core
@@ -17,6 +18,7 @@ from jaxmom.highdim.moments.seam import label_of
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import Prepared
 from jaxmom.host.data.inputs import Inputs, locate_non_finite
+from jaxmom.host.data.repeats import copied_rows
 from jaxmom.host.data.responses import MIN_ROWS
 from jaxmom.host.diagnostics import Diagnostics
 from jaxmom.host.names import listed
@@ -44,7 +46,7 @@ class Attempt(NamedTuple):
 class Fitting:
     """One fit in progress. It gathers the facts, and leaves every choice to `choose_plan`.
 
-    Use it inside its own `computing()`.
+    Use it inside its own `computing()`. Its `inputs` are those given, less any copied rows.
     """
 
     def __init__(self, estimand: Any, inputs: Inputs, asked: Plan, fewest: int = 0) -> None:
@@ -65,6 +67,10 @@ class Fitting:
             "Known(variances) holds neither a p x p nor an n x n matrix. Otherwise use fewer rows, "
             "columns or outcomes, or dtype='float32'.",
         )
+        others = [x.values for x in inputs.responses.values()] + jax.tree.leaves(inputs.adjust)
+        if len(copies := copied_rows(inputs.X, np.column_stack(others))):
+            self.inputs = inputs.without_copies(copies)
+            self.learn(n=n - len(copies))
         self._prepared_for: Plan | None = None
         self._last: Attempt | None = None
 

@@ -17,7 +17,7 @@ from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
 from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data
-from jaxmom.host.data.responses import check_response, link_for, resolve_link
+from jaxmom.host.data.responses import check_response, resolve_link
 from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.fitting import Attempt, Fitting, refuse_separation, with_dominant
 from jaxmom.host.names import listed
@@ -83,11 +83,11 @@ def glm(
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    link = link_of(Plan(None if link is None else resolve_link(link), prevalence=prevalence))
     inputs = check_inputs(
         X, {"y": y}, adjust=adjust, data=data, where=where, missing=missing, dtype=dtype
     )
-    link = link_for(link, inputs.responses["y"])
+    link = None if link is None else resolve_link(link, inputs.responses["y"])
+    link = link_of(Plan(link, prevalence=prevalence))
     asked = Plan(
         link=link,
         covariance=covariance,
@@ -101,7 +101,8 @@ def glm(
         variance=variance,
     )
     _check_model(inputs, link, prevalence, index_mean)
-    fitting, response = Fitting("glm", inputs, asked), inputs.responses["y"]
+    fitting = Fitting("glm", inputs, asked)
+    inputs, response = fitting.inputs, fitting.inputs.responses["y"]
     with fitting.computing():
         attempt = _fit(fitting, response.values, link)
     # Unless every outcome failed, each keeps its own status.

@@ -17,7 +17,7 @@ from jaxmom.highdim.checks.separation import Separation, nudged, one_sided, sepa
 from jaxmom.host.data.gather import gather, read_path
 from jaxmom.host.data.inputs import Inputs, encode_inputs, locate_non_finite
 from jaxmom.host.data.parts import Data, Part, as_part, is_file, to_host
-from jaxmom.host.data.responses import check_response, link_for, resolve_link
+from jaxmom.host.data.responses import check_response, resolve_link
 from jaxmom.host.data.sample import Sample
 from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.classical import finish, require_size, selection_of, with_rows
@@ -103,7 +103,7 @@ def regress(
         center=center,
         max_steps=max_steps,
     )
-    link, data = resolve_link(link), read_path(data)
+    data = read_path(data)
     parts, where = _gather(X, y, endogenous, instruments, where, data)
     selection = selection_of(options, where, missing)
     inputs = encode_inputs(parts, X if data is None else data, selection, dtype)
@@ -111,7 +111,7 @@ def regress(
     options = with_rows(options, sample)
     if response.values.ndim != 1:
         raise InputError(f"regress takes one response, but got {len(response.names)}.")
-    link = link_for(link, response)
+    link = resolve_link(link, response)
     check_response(response, link, min_rows=2)
     blocks = _blocks(inputs, intercept)
     if any(response.names[0] in block.names for block in blocks):

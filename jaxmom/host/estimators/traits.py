@@ -14,7 +14,7 @@ from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.traits.estimator import CovarianceFit, link_pair
 from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data
-from jaxmom.host.data.responses import MIN_ROWS, Response, check_response, link_for, resolve_link
+from jaxmom.host.data.responses import MIN_ROWS, Response, check_response, resolve_link
 from jaxmom.host.estimators.fitting import Fitting, every_estimate, refuse_separation
 from jaxmom.host.policy import PREDICTABLE
 from jaxmom.host.results.result import Result
@@ -72,7 +72,9 @@ def signal_covariance(
     responses = [inputs.responses[role].single(role) for role in given]
     links = tuple(_checked_link(inputs, *x) for x in zip(responses, link_pair(link), strict=True))
     asked = Plan(links, covariance, heavy_tails=heavy_tails, variance=variance)
-    fitting, seen = Fitting("traits", inputs, asked), [~np.isnan(x.values) for x in responses]
+    fitting = Fitting("traits", inputs, asked)
+    responses = [fitting.inputs.responses[role] for role in given]
+    seen = [~np.isnan(x.values) for x in responses]
     with fitting.computing():
         attempt = fitting.run(core.signal_covariance, *(x.values for x in responses))
         fitting.raise_failure(
@@ -101,7 +103,7 @@ def signal_covariance(
 def _checked_link(inputs: Inputs, response: Response, given: Any) -> Link:
     y = response.values
     default = logit if np.isin(y[~np.isnan(y)], (0, 1)).all() else identity
-    link = default if given is None else link_for(resolve_link(given), response)
+    link = default if given is None else resolve_link(given, response)
     check_response(response, link, MIN_ROWS + len(inputs.adjust_names))
     advice = "Remove it, or set the trait to NaN in the rows that it decides."
     refuse_separation(inputs, y, link, f" of {response.names[0]!r}. {advice}")

@@ -31,7 +31,7 @@ def response(y, **options):
 
 @pytest.mark.parametrize(
     "stored, computed",
-    [("f8", "f8"), ("f4", "f4"), ("f2", "f8"), ("i1", "f8"), ("?", "f8")],
+    [("f8", "f8"), ("f4", "f8"), ("f2", "f8"), ("i1", "f8"), ("?", "f8")],
 )
 def test_numeric_arrays_are_not_copied(stored, computed):
     matrix = X.astype(stored)

@@ -33,12 +33,20 @@ def test_tables_arrays_and_paths_agree_and_only_used_columns_matter(tmp_path):
 
 @pytest.mark.parametrize("mode", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_float_type_follows_the_data_and_not_the_global_setting(mode, dtype):
+def test_the_float_type_follows_dtype_and_not_the_global_setting(mode, dtype):
     with jax.enable_x64(mode):
-        fit = jm.gmm(spread, {"x": X.astype(dtype)}, [1, 1])
+        fit = jm.gmm(
+            spread,
+            {"x": X.astype(np.float32)},
+            [1, 1],
+            dtype=None if dtype == np.float64 else dtype,
+        )
         assert jax.config.jax_enable_x64 == mode
     assert fit.params.value.dtype == fit.params.se.dtype == dtype
-    np.testing.assert_allclose(fit.params.value, [X.mean(), X.var()], 100 * np.finfo(dtype).eps)
+    single = X.astype(np.float32).astype(float)
+    np.testing.assert_allclose(
+        fit.params.value, [single.mean(), single.var()], 100 * np.finfo(dtype).eps
+    )
 
 
 def test_a_changed_closure_is_seen_and_a_repeated_lambda_is_not_compiled_again():

@@ -109,9 +109,12 @@ def test_the_core_differentiates_two_stage_least_squares(x64):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_separation_is_named(mroz, dtype):
-    for data in (mroz, mroz.assign(inlf=1 - mroz.inlf)):
-        with pytest.raises(jm.EstimationError, match="separate"):
-            jm.regress("inlf ~ C(kidslt6)", data=data, link="logit", dtype=dtype)
+    for side, data in enumerate([mroz, mroz.assign(inlf=1 - mroz.inlf)]):
+        fit = jm.regress("inlf ~ C(kidslt6)", data=data, link="logit", dtype=dtype)
+        assert "Separation by C(kidslt6)[T.3]" in fit.notes[0]
+        assert np.isinf(fit.params.interval()[side]).tolist() == [False, False, False, True]
+    with pytest.raises(jm.EstimationError, match="'worked' separates"):
+        jm.regress("inlf ~ worked", data=mroz.assign(worked=mroz.inlf), link="logit", dtype=dtype)
 
 
 @pytest.mark.parametrize(
