@@ -6,7 +6,7 @@ PYTEST_FLAGS ?= -n 2 --dist loadfile
 
 RUN = $(VENV)/bin/python
 
-.PHONY: demo test lint bench gpu notebooks install-check
+.PHONY: demo test test-all lint bench calibrate gpu notebooks install-check
 # The stamps below record what is installed, so make must keep them.
 .PRECIOUS: $(VENV)/.has-%
 
@@ -16,6 +16,9 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(RUN) -m pytest $(PYTEST_FLAGS)
 
+test-all: $(VENV)/.has-test
+	$(RUN) -m pytest -m "" $(PYTEST_FLAGS)
+
 # pyright reads the optional dependencies too, which the test extra brings.
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(RUN) -m ruff check .
@@ -24,6 +27,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(RUN) -m benchmarks.speed $(CASES)
+
+calibrate: $(VENV)/.has-bench
+	$(RUN) -m benchmarks.calibration $(CELLS)
 
 # Without a card, JAX would fall back to the CPU and pass. Tests share the card with their children.
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false

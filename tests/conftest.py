@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,9 +11,12 @@ import pytest
 # Tests are dominated by compilation, not by running what was compiled.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] = (
-        os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+        " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1"
     )
+# Tracing makes millions of objects that live on, which the collector would visit again and again.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """One small data set, with every strategy and every estimand that the contract covers."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,3 +77,17 @@ def among_nan(*arrays, seed=0, extra=17):
     for whole, x in zip(padded, arrays, strict=True):
         whole[mask] = x
     return mask, *padded
+
+
+def grid(first, second):
+    """Every pair. The default run takes enough of them for each name to occur, and no more."""
+    turns = zip(itertools.cycle(first), itertools.cycle(second))
+    sampled = list(itertools.islice(turns, max(len(first), len(second))))
+    return [
+        pytest.param(*pair, marks=() if pair in sampled else pytest.mark.exhaustive)
+        for pair in itertools.product(first, second)
+    ]
+
+
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)

@@ -3,8 +3,6 @@
 The transformations wrap the plain call, so that each stage compiles once and is shared.
 """
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +21,8 @@ from tests.core.cases import (
     X,
     Y,
     check_derivatives,
+    exhaustive,
+    grid,
     numbers,
 )
 
@@ -36,8 +36,7 @@ def floored(index, floor):
 ALL_LINKS = LINKS | {"custom": core.Link(floored, 0.1)}
 
 
-@pytest.mark.parametrize("link", ALL_LINKS)
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize(("link", "strategy"), grid(ALL_LINKS, STRATEGIES))
 class TestEveryPair:
     @pytest.fixture
     def fit(self, link, strategy):
@@ -72,13 +71,7 @@ class TestEveryPair:
         assert len(traces) == 1
 
 
-# Each link and each strategy occurs at least once, however many there are.
-TURNS = zip(itertools.cycle(ALL_LINKS), itertools.cycle(STRATEGIES))
-
-
-@pytest.mark.parametrize(
-    ("link", "strategy"), list(itertools.islice(TURNS, max(len(ALL_LINKS), len(STRATEGIES))))
-)
+@pytest.mark.parametrize(("link", "strategy"), grid(ALL_LINKS, STRATEGIES))
 def test_jit_gives_the_same_numbers(link, strategy):
     def fit(X, y, link, covariance):
         return numbers(core.glm(X, y, link=link, covariance=covariance))
@@ -100,8 +93,11 @@ def test_derivatives_in_sigma_and_in_a_link_parameter_reach_the_interval():
     "options",
     [
         {"method": "score"},
-        {"index_shape": True},
-        {"heavy_tails": True, "adjust": np.linspace(0, 1, N) ** 2, "fixed_columns": [1]},
+        exhaustive({"method": "reduced"}),
+        exhaustive({"index_shape": True}),
+        exhaustive(
+            {"heavy_tails": True, "adjust": np.linspace(0, 1, N) ** 2, "fixed_columns": [1]}
+        ),
     ],
     ids=lambda options: "+".join(options),
 )

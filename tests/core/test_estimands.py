@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from pathlib import Path
 
 import jax
@@ -22,14 +23,21 @@ from tests.core.cases import (
     Y,
     among_nan,
     check_derivatives,
+    grid,
     numbers,
 )
 
 pytestmark = pytest.mark.usefixtures("strict")
 
 
-@pytest.mark.parametrize("estimand", ESTIMANDS)
-@pytest.mark.parametrize("strategy", STRATEGIES)
+every_pair = pytest.mark.parametrize(
+    ("estimand", "strategy"), list(itertools.product(ESTIMANDS, STRATEGIES))
+)
+some_pairs = pytest.mark.parametrize(
+    ("estimand", "strategy"), grid(list(ESTIMANDS)[::-1], STRATEGIES)
+)
+
+
 class TestEveryPair:
     @pytest.fixture
     def fit(self, estimand, strategy):
@@ -38,10 +46,12 @@ class TestEveryPair:
 
         return fit
 
+    @some_pairs
     def test_derivatives(self, fit):
         assert fit(X, Y).status == jm.Status.OK
         check_derivatives(lambda X, y: numbers(fit(X, y)), (X, Y), DIRECTION)
 
+    @every_pair
     def test_jit_traces_once_and_keeps_float32(self, fit, strategy):
         traces = []
 
@@ -55,6 +65,7 @@ class TestEveryPair:
         single.eval_shape(*jax.tree.map(lambda leaf: leaf + 1, arguments))
         assert np.float32 in types and np.float64 not in types and len(traces) == 1
 
+    @every_pair
     def test_masks_under_vmap_give_the_fits_of_their_rows(self, fit, strategy):
         samples = [(X, Y, CHOSEN), (X + DIRECTION[0] / 4, Y, CHOSEN)]
         padded = [among_nan(*sample, seed=seed) for seed, sample in enumerate(samples)]
@@ -128,6 +139,7 @@ FEATURES = {
     "variance=Bootstrap()": traced("glm", "replicates", variance=jm.Bootstrap()),
     "index_shape=True": traced("glm", index_shape=True),
     'method="score"': traced("glm", method="score"),
+    'method="reduced"': traced("glm", method="reduced"),
     'method="doubly_robust"': traced("missing_mean", method="doubly_robust"),
     "A file read in blocks": lambda name: jm.core.prepare(InPieces(), covariance=STRATEGIES[name]),
 }

@@ -17,6 +17,7 @@ from tests.core.cases import (
     X,
     Y,
     among_nan,
+    exhaustive,
     numbers,
 )
 
@@ -30,13 +31,14 @@ WIDE = np.random.default_rng(0).standard_normal((N, 100)) + np.outer(Y, np.ones(
     ("estimand", "design", "options"),
     [
         ("glm", X, {"adjust": ADJUST, "covariance": jm.Known(np.diag(MIXING @ MIXING.T))}),
-        ("glm", X, {"adjust": ADJUST, "covariance": ADJUSTING["Chebyshev"]}),
+        exhaustive("glm", X, {"adjust": ADJUST, "covariance": ADJUSTING["Chebyshev"]}),
         ("glm", WIDE, {"adjust": ADJUST}),
         ("glm", WIDE, {"covariance": jm.Chebyshev(1), "link": core.identity}),
-        ("glm", HEAVY, {"adjust": ADJUST, "heavy_tails": True, "fixed_columns": [1]}),
+        exhaustive("glm", HEAVY, {"adjust": ADJUST, "heavy_tails": True, "fixed_columns": [1]}),
         ("glm", HEAVY, {"index_shape": True}),
-        ("glm", X, {"adjust": ADJUST, "method": "score"}),
-        ("glm", X, {"adjust": ADJUST, "prevalence": 0.2}),
+        ("glm", X, {"adjust": ADJUST, "method": "reduced"}),
+        exhaustive("glm", X, {"adjust": ADJUST, "method": "score"}),
+        exhaustive("glm", X, {"adjust": ADJUST, "prevalence": 0.2}),
         ("treatment_effect", X, {"method": "doubly_robust"}),
         ("signal_covariance", X, {"adjust": ADJUST}),
     ],

@@ -7,9 +7,11 @@ show a standard error that is too large as well as one that is too small.
 import numpy as np
 import pytest
 
-from benchmarks.studies import fixed, glm, real_designs
+from benchmarks.calibration import cells, judge
+from benchmarks.studies import fixed, glm
 from benchmarks.studies.designs import standardised
 from jaxmom.datasets import nhefs
+from tests.core.cases import exhaustive
 
 
 def near_level(coverage, level, replicates):
@@ -30,13 +32,19 @@ def test_coverage(known, ratio):
 
 def test_the_default_holds_on_heavy_tailed_rows():
     X = standardised(nhefs(interactions=True).drop(columns=["qsmk", "wt82_71", "death"]))[:, :50]
-    result = real_designs.run(X, "dense", 4, 24)
+
+    def cell(rng):
+        return cells.random_coefficients(rng, lambda: X, "dense", 4)._replace(
+            options={"method": "moments"}
+        )
+
+    result = judge.run(cell, 24)
     assert 0.85 < result["ratio"] < 1.18
-    assert result["signal"] >= 0.85 and 0.93 <= result["coef"] <= 0.98
-    assert near_level(real_designs.run(X, "dense", 4, 24, level=0.5)["signal"], 0.5, 24)
+    assert result["signal"] >= 0.85 and 0.93 <= result["mean"] <= 0.98
+    assert near_level(judge.run(cell, 24, level=0.5)["signal"], 0.5, 24)
 
 
-@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("inside", [exhaustive(False), True])
 def test_a_confounded_binary_exposure(inside):
     median, coverage = fixed.exposure(5, 200, inside, 40)[:2]
     assert median == pytest.approx(np.log(5), rel=0.1)
@@ -44,7 +52,7 @@ def test_a_confounded_binary_exposure(inside):
     assert near_level(fixed.exposure(5, 200, inside, 40, level=0.5)[1], 0.5, 40)
 
 
-@pytest.mark.parametrize("strategy", ["FullSample", "Spectral"])
+@pytest.mark.parametrize("strategy", ["FullSample", exhaustive("Spectral")])
 def test_case_control_heritability(strategy):
     mean, coverage = fixed.case_control(0.01, strategy, False, 40)
     assert mean == pytest.approx(0.5, abs=0.05)

@@ -12,11 +12,11 @@ from jaxmom.errors import InputError
 from jaxmom.highdim.checks.stated import panel_scale
 from jaxmom.highdim.covariance.known import FactorisedKnown, KnownDesign, Projections, known_moments
 from jaxmom.highdim.moments.centred import centre_on
-from jaxmom.highdim.moments.forms import clip_quadratic
+from jaxmom.highdim.moments.forms import clip_quadratic, whitener
 from jaxmom.highdim.moments.rows import Rows, make_rows
 from jaxmom.highdim.moments.sampling import add_along, normal_covariance
 from jaxmom.highdim.moments.seam import Columns, Description, Moments, Slopes, Strategy
-from jaxmom.numerics.arrays import as_array, cast
+from jaxmom.numerics.arrays import as_array, cast, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_root
@@ -165,12 +165,37 @@ def _add_panel_noise(moments: Moments, spare: Array) -> Moments:
         slopes = add_slope_noise(slopes, scale, explained, quadratic=variance, along=variance)
     influence, growth = moments.influence, moments.growth
     assert growth is not None
-    return dataclasses.replace(
+    moments = dataclasses.replace(
         moments,
         covariance=moments.covariance.add("quadratic", "quadratic", variance),
         influence=dataclasses.replace(influence, degenerate=influence.degenerate + variance),
         slopes=slopes,
         growth=dataclasses.replace(growth, signal=growth.signal + 2 / (spare - 2)),
+    )
+    return allow_for_skew(moments)
+
+
+def allow_for_skew(moments: Moments) -> Moments:
+    """Widens Cov(Q̂) for several responses, whose estimands have intervals of value ± z·se.
+
+    The part of the variance that grows with Q is estimated too low just when Q̂ is, so that such an
+    interval covers about 91% when se/Q is 0.3. Its shortfall goes as (se/Q)², and in simulations
+    six times that, up to a doubling, restores the level. One response has an inverted test.
+    """
+    if len(moments.statistics.spread) == 1:
+        return moments
+    influence, statistics = moments.influence, moments.statistics
+    root = whitener(statistics.spread)
+    # Q is measured by tr(S⁻¹Q), which no linear map of the responses changes.
+    trace, total = matmul(root.T, root).ravel(), moments.covariance.block("quadratic")
+    noise = 6 * matmul(trace, matmul(total, trace))
+    level = jnp.maximum(matmul(trace, statistics.quadratic.ravel()), 0)
+    allowance = safe_divide(noise, jnp.maximum(level**2, noise))
+    added = allowance * (total - influence.degenerate)
+    return dataclasses.replace(
+        moments,
+        covariance=moments.covariance.add("quadratic", "quadratic", added),
+        influence=dataclasses.replace(influence, degenerate=influence.degenerate + added),
     )
 
 

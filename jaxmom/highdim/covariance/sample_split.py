@@ -14,6 +14,7 @@ from jaxmom.highdim.covariance.panel import (
     SPARE_ROWS,
     PanelDesign,
     add_slope_noise,
+    allow_for_skew,
     panel_noise,
     unbiased_inverse,
 )
@@ -174,7 +175,7 @@ class SampleSplitDesign(Design):
         growth = dataclasses.replace(growth, signal=growth.signal + 1 / (q - 2) - 4 * q / free**2)
         # A mask can leave too few rows, where a smaller X would have been refused.
         short = first_status((self.folds.spare.min() < SPARE_ROWS - 1, Status.NOT_IDENTIFIED))
-        moments = dataclasses.replace(moments, growth=growth, status=short)
+        moments = allow_for_skew(dataclasses.replace(moments, growth=growth, status=short))
         if (both := halves.slopes) is None:
             return moments
 

@@ -15,13 +15,12 @@ from jaxmom.highdim.index.signal import Derived, IndexFit
 from jaxmom.highdim.moments.evidence import Evidence
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Slopes
-from jaxmom.highdim.moments.unequal import Residuals, RowwiseNoise, noise_of_weights
+from jaxmom.highdim.moments.unequal import Noise, Residuals, RowwiseNoise, noise_of_weights
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Rescaled
 from jaxmom.inference.status import Status
 from jaxmom.inference.student import pooled_freedom
-from jaxmom.links import Link
 from jaxmom.numerics.arrays import add_up, infinite_like, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
@@ -70,9 +69,9 @@ class Coefficients:
     returned: Array
     own: RowwiseNoise | None
 
-    def twice_counted(self, size: Array, noise: Array, pooled: Array) -> Array:
+    def twice_counted(self, size: Array, noise: Noise) -> Array:
         """The error along B comes from unequal variances too, so a rise in the noise holds it."""
-        return jnp.clip(noise - pooled, 0, size**2 * self.along * self.slope**2)
+        return jnp.clip((noise.variance - noise.pooled) / self.slope**2, 0, size**2 * self.along)
 
 
 @pytree
@@ -108,15 +107,13 @@ class LowRank:
         assert parts is not None
         weights = jnp.where(parts.active, on_alpha - matmul(on_fixed, parts.loadings), 0)
         size, direct = matmul(weights, parts.alpha), matmul(on_fixed, parts.fixed)
-        shared = shared + direct + size * parts.scale
-        noise, pooled = parts.noise.quadratic(weights), parts.noise.pooled.quadratic(weights)
-        rest = covariance.between(shared, shared)
-        rest -= parts.twice_counted(size, noise, pooled) / parts.slope**2
-        estimated = [(noise / parts.slope**2, parts.noise.freedom(weights))]
+        shared, noise = shared + direct + size * parts.scale, parts.noise.along(weights)
+        rest = covariance.between(shared, shared) - parts.twice_counted(size, noise)
+        estimated = [(noise.variance / parts.slope**2, noise.df)]
         if parts.own is not None:
-            blocks = covariance.split(direct)
+            blocks, own = covariance.split(direct), parts.own.along(on_fixed)
             rest -= covariance.variance({name: blocks[name] for name in ("mean", "loadings")})
-            estimated.append((parts.own.quadratic(on_fixed), parts.own.freedom(on_fixed)))
+            estimated.append((own.variance, own.df))
         # The rest grows with the estimate. Were it negative, a slope that is large by chance would
         # shrink its own error.
         total = add_up([part for part, _ in estimated]) + jnp.maximum(rest, 0)
@@ -125,7 +122,7 @@ class LowRank:
 
 @stage
 def assemble(
-    link: Link,
+    latent_variance: float | None,
     index: IndexFit,
     evidence: Evidence,
     slopes: Slopes | None,
@@ -138,14 +135,19 @@ def assemble(
     """The fit of one response. `with_signal` adds the signal's test, which is slow to copy through.
 
     Args:
-        link, index, evidence, slopes, noise, fixed_rows: the parts.
+        latent_variance: the link's. Passing no more of it lets all links share a compilation.
+        index, evidence, slopes, noise, fixed_rows: the parts.
         transform: as in `Rows`.
         returned: the columns of X that were treated as the last fixed covariates.
         covariate_mean: μ, if it is known.
     """
     quadratic = evidence.statistics.quadratic[0, 0]
     moment_se = safe_sqrt(evidence.covariance.scalar("quadratic"))
-    shared = (index.signal, index.index_mean, heritability(link, index.signal, index.explained))
+    shared = (
+        index.signal,
+        index.index_mean,
+        heritability(latent_variance, index.signal, index.explained),
+    )
     closing = (quadratic, moment_se, index.status)
     if slopes is None:
         uncertainty = LowRank(index.covariance, index.jacobian, None)
@@ -180,11 +182,13 @@ def assemble(
 
     fixed = matmul(transform, index.values.location) - matmul(parts.loadings, parts.alpha)
     of_fixed, split = _fixed_estimates(uncertainty, fixed), c - len(returned)
-    coef, linear = jax.tree.map(
-        lambda whole, part: whole.at[returned].set(part[split:]),
-        _column_estimates(uncertainty),
-        (of_fixed, _times(dataclasses.replace(of_fixed, se=of_fixed.noise), slope)),
-    )
+    coef, linear = _column_estimates(uncertainty)
+    if len(returned):
+        coef, linear = jax.tree.map(
+            lambda whole, part: whole.at[returned].set(part[split:]),
+            (coef, linear),
+            (of_fixed, _times(dataclasses.replace(of_fixed, se=of_fixed.noise), slope)),
+        )
     saturated, failed = index.status == Status.SATURATED, index.status > Status.SATURATED
 
     def report(estimate: Rescaled, absent: Array, infinite: Array | bool = saturated) -> Rescaled:
@@ -228,13 +232,14 @@ def _column_estimates(uncertainty: LowRank) -> tuple[Rescaled, Rescaled]:
     """α and B."""
     parts = uncertainty.coefficients
     assert parts is not None
-    alpha, noise, df = parts.alpha, parts.noise.diagonal(), parts.noise.freedom()
-    twice = parts.twice_counted(alpha, noise, parts.noise.pooled.diagonal()) / parts.slope**2
-    noise /= parts.slope**2
+    alpha, noise = parts.alpha, parts.noise.each()
+    twice, variance = parts.twice_counted(alpha, noise), noise.variance / parts.slope**2
+    own = safe_sqrt(variance)
+    z = safe_divide(alpha, own)
 
     def estimate(relative: Array) -> Rescaled:
-        se, own = safe_sqrt(noise + jnp.maximum(alpha**2 * relative - twice, 0)), safe_sqrt(noise)
-        return Rescaled(alpha, se, safe_divide(alpha, own), own, df=df)
+        se = safe_sqrt(variance + jnp.maximum(alpha**2 * relative - twice, 0))
+        return Rescaled(alpha, se, z, own, df=noise.df)
 
     relative = uncertainty.covariance.between(parts.scale, parts.scale)
     return estimate(relative), _times(estimate(parts.along), parts.slope)
@@ -246,9 +251,10 @@ def _fixed_estimates(uncertainty: LowRank, values: Array) -> Rescaled:
     unscaled = uncertainty.jacobian.slope / uncertainty.coefficients.slope
 
     def one(weights: Array, value: Array) -> Rescaled:
-        variance, df = uncertainty.combined(0, weights, value * unscaled)
-        se, noise = safe_sqrt(uncertainty.combined(0, weights, 0)[0]), safe_sqrt(variance)
-        return Rescaled(value, se, safe_divide(value, noise), noise, df=df)
+        shared = jnp.stack([0 * unscaled, value * unscaled])
+        variances, df = jax.vmap(lambda x: uncertainty.combined(0, weights, x))(shared)
+        se, noise = safe_sqrt(variances)
+        return Rescaled(value, se, safe_divide(value, noise), noise, df=df[1])
 
     return jax.vmap(one)(jnp.eye(len(values), dtype=values.dtype), values)
 

@@ -221,7 +221,7 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
     parts = slopes, noise, fixed_rows, rows.transform, prepared.fixed_columns, mean
     bare = dataclasses.replace(index, signal=dataclasses.replace(index.signal, test=None))
     return dataclasses.replace(
-        with_signal(assemble(moment_map.link, bare, evidence, *parts), index.signal),
+        with_signal(assemble(link.latent_variance, bare, evidence, *parts), index.signal),
         signal_lower_bound=bound,
         replicates=moments.replicates,
         row_norms=moments.row_norms,

@@ -14,7 +14,6 @@ from jaxmom.highdim.moments.seam import Statistics
 from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Liability, Share, Signal, liability_share
-from jaxmom.links import Link
 from jaxmom.numerics.arrays import array_library
 from jaxmom.numerics.pytrees import pytree
 
@@ -100,11 +99,11 @@ class GLMFit(Fit):
         return self.uncertainty.error(gradient)
 
 
-def heritability(link: Link, signal: Signal, explained: Share) -> Estimate:
+def heritability(latent_variance: float | None, signal: Signal, explained: Share) -> Estimate:
     """The share of the link's latent variable that the index explains, if it has one."""
-    if link.latent_variance is None:
+    if latent_variance is None:
         return explained
-    latent = jnp.asarray(link.latent_variance, signal.value.dtype)
+    latent = jnp.asarray(latent_variance, signal.value.dtype)
     finite = jnp.isfinite(signal.value)
     value, se = jnp.where(finite, signal.value, 0), jnp.where(finite, signal.se, 0)
     share = jnp.where(jnp.isinf(signal.value), 1, liability_share(value, latent))

@@ -50,10 +50,10 @@ class Sandwich:
         if (noise := self.noise) is None:
             return self.joint.errors(name), None
         if name == "coef":
-            variances, df = (x[: -len(self.fixed)] for x in (noise.diagonal(), noise.freedom()))
+            variances, df, _ = (x[: -len(self.fixed)] for x in noise.each())
         else:
             rows = self.fixed[:1] if name == "intercept" else self.fixed[1:]
-            variances, df = jax.vmap(lambda row: (noise.quadratic(row), noise.freedom(row)))(rows)
+            variances, df, _ = jax.vmap(noise.along)(rows)
         return safe_sqrt(variances), df
 
     def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
@@ -65,10 +65,8 @@ class Sandwich:
         on_coef, *on_fixed = jax.tree.leaves(tuple(named.values()))
         weights = jnp.pad(on_coef, (0, len(self.fixed))) + matmul(jnp.hstack(on_fixed), self.fixed)
         # The coefficients' part takes its size from `noise`, and keeps its correlations.
-        variance = self.noise.quadratic(weights)
+        variance, df, _ = self.noise.along(weights)
         factor = safe_sqrt(safe_divide(variance, self.joint.between(part, part)))
         whole = self.joint.flat(gradient) + (factor - 1) * part
         total = self.joint.between(whole, whole)
-        return total, pooled_freedom(
-            jnp.maximum(total, variance), [(variance, self.noise.freedom(weights))]
-        )
+        return total, pooled_freedom(jnp.maximum(total, variance), [(variance, df)])

@@ -160,7 +160,7 @@ def fit_score(
         None if adjusted is None else coefficient("adjusted", adjusted),
         signal_estimate,
         Estimate(*with_error("index_mean", beta[0])),
-        heritability(link, signal_estimate, share),
+        heritability(latent, signal_estimate, share),
         share,
         _linear_slopes(regression, Z, moments),
         moments.statistics.quadratic[0, 0],
@@ -185,8 +185,8 @@ def _linear_slopes(regression: LeastSquares, Z: Array, moments: Moments) -> Esti
     rows, precision, slopes = regression.centred.rows, regression.precision, moments.slopes
     assert slopes is not None and slopes.residuals is not None
     weights = matmul(Z[:, rows.width :], precision.root) / rows.free
-    noise = noise_of_weights(rows, weights, slopes.residuals, slopes.noise)
+    noise = noise_of_weights(rows, weights, slopes.residuals, slopes.noise).each()
     value, se = (
-        jnp.where(precision.kept, x, jnp.nan) for x in (slopes.value, safe_sqrt(noise.diagonal()))
+        jnp.where(precision.kept, x, jnp.nan) for x in (slopes.value, safe_sqrt(noise.variance))
     )
-    return Estimate(value, se, df=noise.freedom())
+    return Estimate(value, se, df=noise.df)

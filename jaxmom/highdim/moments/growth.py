@@ -34,7 +34,7 @@ class Growth:
     @classmethod
     def of(cls, like: Array, *values: Array | float, signed: bool = False) -> Self:
         """The three coefficients, in the float type of `like`."""
-        return cls(*(jnp.asarray(x, like.dtype) for x in (*values, signed)))
+        return cls(*(jnp.asarray(x, like.dtype) for x in (*values, float(signed))))
 
     @classmethod
     def of_pairs(cls, like: Array, degenerate: Array | float, count: Array | float) -> Self:

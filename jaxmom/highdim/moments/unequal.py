@@ -55,7 +55,8 @@ class Residuals:
     @classmethod
     def about_basis(cls, rows: Rows, w: Array) -> Self:
         """For slopes that do not regress on X, whose noise comes from all of the response w."""
-        return cls(w[:, 0], rows.remaining, (w**2).sum() / rows.free, rows.free)
+        free = jnp.asarray(rows.free, rows.dtype)
+        return cls(w[:, 0], rows.remaining, (w**2).sum() / free, free)
 
     def over(self, working: Array) -> Self:
         """These residuals in units of each row's working variance: Pearson's."""
@@ -79,9 +80,17 @@ class SlopeWeights:
         return cls(centred, Precision(safe_sqrt(squares)))
 
 
+class Noise(NamedTuple):
+    """A variance, its degrees of freedom by Satterthwaite, and the pooled variance beside it."""
+
+    variance: Array
+    df: Array
+    pooled: Array
+
+
 @pytree
 class RowwiseNoise:
-    """A `SlopeNoise` with degrees of freedom.
+    """The slopes' covariance, with each row's own variance as far as the data show it.
 
     Attributes:
         pooled: the covariance if all rows are alike.
@@ -108,37 +117,25 @@ class RowwiseNoise:
         zeros, zero = jnp.zeros_like(pooled.diagonal()), jnp.zeros_like(free)
         return cls(pooled, zeros, zeros, None, free, zero, zero, zero)
 
-    def diagonal(self) -> Array:
-        """Each slope's variance."""
-        return self.pooled.diagonal() * self._moderate(self.excess, self.doubt)[0]
+    def each(self) -> Noise:
+        """That of every slope."""
+        return self._moderate(self.pooled.diagonal(), self.excess, self.doubt)
 
-    def quadratic(self, vector: Array) -> Array:
-        """The variance of a combination of slopes."""
-        return self.pooled.quadratic(vector) * self._along(vector)[0]
+    def along(self, vector: Array) -> Noise:
+        """That of a combination of the slopes."""
+        pooled, shares = self.pooled.quadratic(vector), vector**2 * self.pooled.diagonal()
+        shares = safe_divide(shares, shares.sum())
+        if self.meat is None:
+            excess = matmul(shares, self.excess)
+        else:
+            excess = safe_divide(matmul(vector, matmul(self.meat, vector)), pooled)
+        return self._moderate(pooled, excess, matmul(shares, self.doubt))
 
-    def freedom(self, vector: Array | None = None) -> Array:
-        """The degrees of freedom of `quadratic(vector)`, or else of `diagonal()`."""
-        return (self._moderate(self.excess, self.doubt) if vector is None else self._along(vector))[
-            1
-        ]
-
-    def _along(self, vector: Array) -> tuple[Array, Array]:
-        shares = vector**2 * self.pooled.diagonal()
-        excess, doubt = (
-            safe_divide(matmul(shares, x), shares.sum()) for x in (self.excess, self.doubt)
-        )
-        if self.meat is not None:
-            excess = safe_divide(
-                matmul(vector, matmul(self.meat, vector)), self.pooled.quadratic(vector)
-            )
-        return self._moderate(excess, doubt)
-
-    def _moderate(self, excess: Array, doubt: Array) -> tuple[Array, Array]:
-        """The factor 1 + λd, and Satterthwaite's degrees of freedom."""
+    def _moderate(self, pooled: Array, excess: Array, doubt: Array) -> Noise:
         up = jnp.maximum(self.common, _beyond(excess**2, 2 * doubt * self.rise))
         down = _beyond(excess**2, 2 * doubt * self.fall)
         factor = jnp.maximum(1 + jnp.where(excess > 0, up, down) * excess, 0.25)
-        return factor, jnp.maximum(1 / (1 / self.free + up**2 * doubt), 1)
+        return Noise(factor * pooled, jnp.maximum(1 / (1 / self.free + up**2 * doubt), 1), pooled)
 
 
 def _beyond(observed: Array, expected: Array | float) -> Array:

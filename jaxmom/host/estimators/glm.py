@@ -220,7 +220,7 @@ def _normality_notes(attempt: Attempt, link: Link) -> Iterator[str]:
     if found.dominant and not (plan.index_shape or plan.fixed_columns):
         yield (
             f"Not normal, and carrying much of the index: {listed(tuple(found.dominant), 8)}. "
-            "That can bias the fit. Leave out the options that stop them being treated as fixed."
+            "That can bias the fit. Put them in adjust=."
         )
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import jaxmom as jm
 from jaxmom import FullSample, Known, Panel, SampleSplit
+from jaxmom.highdim.moments.evidence import evidence_of
 from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.numerics.blocks import Source, as_matrix
 
@@ -86,18 +87,23 @@ def test_units_shifts_and_redundant_columns_change_nothing(name):
     assert list(changed.slopes.kept) == [True] * P + [False] * 2
 
 
+def variance_in_the_test(evidence, quadratic):
+    return evidence.covariance.scalar("quadratic") * evidence.variance_ratio()(quadratic)
+
+
 def simulate(name, designs=150, n=200, p=40):
     """Unit slopes on each of 8 columns in turn, with noise of variance 1."""
 
     @jax.jit
     def fit(X, Y, rows):
         strategy = {"Panel": Panel(rows), "SampleSplit": SampleSplit(), "Full": FullSample()}[name]
-        found = jax.vmap(strategy.prepare(X, make_rows(n, None, float)).moments)(Y.T[:, :, None])
+        rows = make_rows(n, None, float)
+        found = jax.vmap(strategy.prepare(X, rows).moments)(Y.T[:, :, None])
         noise = jax.vmap(lambda slopes: slopes.noise.diagonal())(found.slopes)
         quadratic, error = found.statistics.quadratic[:, 0, 0], found.slopes.value - np.eye(8, p)
         return (
             quadratic,
-            jax.vmap(lambda x: x.scalar("quadratic"))(found.covariance),
+            jax.vmap(lambda x: variance_in_the_test(evidence_of(rows, x), 1.0))(found),
             error[:, 8:],
             noise[:, 8:],
         )

@@ -55,14 +55,24 @@ def test_the_interval_inverts_the_test():
     fit = core.glm(X, y, link=core.probit, covariance=jm.Known(1.0))
     covariance, t = np.asarray(fit.signal.test.equation.covariance.matrix), norm.ppf(y.mean())
 
+    joint = core.prepare(X, covariance=jm.Known(1.0)).moments(y[:, None]).covariance
+    estimate = float(fit.moment)
+    follows = np.clip(joint.scalar("spread", "quadratic") / joint.scalar("quadratic"), 0, 1)
+
+    def normal(S, Q):
+        return 2 * 100 * S**2 / (300 * 299) + 4 * Q * (S + Q) / 300
+
     def statistic(g):
         # For probit, Q = pdf(t)²·g/(1 + g) with t = Φ⁻¹(m).
         share = g / (1 + g)
         gradient = np.array([2 * t * norm.pdf(t) * share, 1])
         Q, variance, S = norm.pdf(t) ** 2 * share, gradient @ covariance @ gradient, y.var(ddof=1)
-        if fit.moment < Q:
-            variance = max(variance, 4 * Q * (S - 2 * Q) / 300 + 2 * 100 * S**2 / (300 * 299))
-        return (fit.moment - Q) / np.sqrt(variance)
+        step = 2 / 3 * (Q - estimate)
+
+        def ratio(follows):
+            return normal(S + follows * step, estimate + step) / normal(S, estimate)
+
+        return (estimate - Q) / np.sqrt(variance * ratio(follows / max(ratio(0), 1)))
 
     expected = [brentq(lambda g, z=z: statistic(g) - z, 0, 1e3) for z in norm.ppf([0.95, 0.05])]
     np.testing.assert_allclose(fit.signal.interval(0.9), expected, rtol=1e-7)
