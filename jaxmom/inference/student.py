@@ -11,7 +11,7 @@ from jaxmom.numerics.arrays import add_up, safe_divide
 
 
 def normal_score(t: Array, df: Array) -> Array:
-    """The z that leaves as much of a normal above it as t ≥ 0 does of Student's distribution."""
+    """The z that leaves as much of a normal above it as t does of Student's distribution."""
     ratio = t * t / df
     # log(1 + x)/x keeps the derivative finite at 0.
     shrink = jnp.where(ratio > 0, jnp.log1p(ratio) / jnp.where(ratio > 0, ratio, 1), 1)

@@ -44,7 +44,7 @@ def test_the_default_holds_on_heavy_tailed_rows():
     assert near_level(judge.run(cell, 24, level=0.5)["signal"], 0.5, 24)
 
 
-@pytest.mark.parametrize("inside", [exhaustive(False), True])
+@pytest.mark.parametrize("inside", [False, exhaustive(True)])
 def test_a_confounded_binary_exposure(inside):
     median, coverage = fixed.exposure(5, 200, inside, 40)[:2]
     assert median == pytest.approx(np.log(5), rel=0.1)

@@ -172,31 +172,27 @@ def _add_panel_noise(moments: Moments, spare: Array) -> Moments:
         slopes=slopes,
         growth=dataclasses.replace(growth, signal=growth.signal + 2 / (spare - 2)),
     )
-    return allow_for_skew(moments)
+    return allow_for_skew(moments, influence.degenerate)
 
 
-def allow_for_skew(moments: Moments) -> Moments:
-    """Widens Cov(Q̂) for several responses, whose estimands have intervals of value ± z·se.
+def allow_for_skew(moments: Moments, steady: Array) -> Moments:
+    """Sets the `allowance` for several responses, whose estimands have intervals of value ± z·se.
 
     The part of the variance that grows with Q is estimated too low just when Q̂ is, so that such an
     interval covers about 91% when se/Q is 0.3. Its shortfall goes as (se/Q)², and in simulations
     six times that, up to a doubling, restores the level. One response has an inverted test.
+    `steady` is the part that does not grow.
     """
     if len(moments.statistics.spread) == 1:
         return moments
-    influence, statistics = moments.influence, moments.statistics
+    statistics = moments.statistics
     root = whitener(statistics.spread)
     # Q is measured by tr(S⁻¹Q), which no linear map of the responses changes.
     trace, total = matmul(root.T, root).ravel(), moments.covariance.block("quadratic")
     noise = 6 * matmul(trace, matmul(total, trace))
     level = jnp.maximum(matmul(trace, statistics.quadratic.ravel()), 0)
-    allowance = safe_divide(noise, jnp.maximum(level**2, noise))
-    added = allowance * (total - influence.degenerate)
-    return dataclasses.replace(
-        moments,
-        covariance=moments.covariance.add("quadratic", "quadratic", added),
-        influence=dataclasses.replace(influence, degenerate=influence.degenerate + added),
-    )
+    factor = safe_divide(noise, jnp.maximum(level**2, noise))
+    return dataclasses.replace(moments, allowance=factor * (total - steady))
 
 
 def panel_noise(explained: Array, spare: Array) -> tuple[Array, Array]:

@@ -175,7 +175,9 @@ class SampleSplitDesign(Design):
         growth = dataclasses.replace(growth, signal=growth.signal + 1 / (q - 2) - 4 * q / free**2)
         # A mask can leave too few rows, where a smaller X would have been refused.
         short = first_status((self.folds.spare.min() < SPARE_ROWS - 1, Status.NOT_IDENTIFIED))
-        moments = allow_for_skew(dataclasses.replace(moments, growth=growth, status=short))
+        moments = allow_for_skew(
+            dataclasses.replace(moments, growth=growth, status=short), degenerate
+        )
         if (both := halves.slopes) is None:
             return moments
 

@@ -20,6 +20,7 @@ from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Share, Signal, liability_share
 from jaxmom.inference.status import Status
+from jaxmom.inference.student import normal_score, student_quantile
 from jaxmom.numerics.arrays import infinite_like, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import solve
@@ -57,12 +58,14 @@ class SignalTest:
 
     Attributes:
         equation: of a limit, with z = 0.
+        df: of the variance of Q̂.
         supremum: the least of Q̂ and the supremum of Q.
         returned: None, or the value and standard error of the variance of any fixed covariates
             that count towards the signal, and its correlation with the rest.
     """
 
     equation: Equation
+    df: Array
     supremum: Array
     returned: tuple[Array, Array, Array] | None
 
@@ -77,6 +80,7 @@ def _limit_equation(test: SignalTest, z: Array) -> Equation:
     # Past the supremum every finite γ² could be rejected, so the lower limit starts from there.
     equation = test.equation
     quadratic = jnp.where(z > 0, test.supremum, equation.quadratic)
+    z = jnp.sign(z) * student_quantile(abs(z), test.df)
     return dataclasses.replace(equation, quadratic=quadratic, z=z, bias=jnp.sign(z) * equation.bias)
 
 
@@ -152,7 +156,8 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
 
     ratio = evidence.variance_ratio()
     under_null = evidence.covariance.scalar("quadratic") * ratio(jnp.zeros_like(spread))
-    z = safe_divide(equation.quadratic, safe_sqrt(under_null))
+    df = evidence.freedom()
+    z = normal_score(safe_divide(equation.quadratic, safe_sqrt(under_null)), df)
     parts = None
     if returned:
         extra, rest = jacobian.returned_signal, jacobian.signal - jacobian.returned_signal
@@ -169,7 +174,7 @@ def _linearise(equation: Equation, evidence: Evidence, found: Solution, returned
         size=evidence.size,
         degenerate=evidence.degenerate[0, 0],
     )
-    test = SignalTest(tested, jnp.where(saturated, attained, equation.quadratic), parts)
+    test = SignalTest(tested, df, jnp.where(saturated, attained, equation.quadratic), parts)
 
     index_mean = estimate("index_mean", infinite_like(values.index_mean))
     if moment_map.index_mean is not None:

@@ -27,6 +27,8 @@ class Evidence:
             in the bias and the status, so that every strategy shares one compilation.
         degenerate: as in `Influence`.
         size: n.
+        tails: K², the relative variance of each row sum behind Var(Q̂), over 2.
+        allowance: as in `Moments`.
         floor: if `covariance` is not positive semidefinite, one that is, and below whose variance
             no combination's may fall. Otherwise None.
     """
@@ -39,12 +41,21 @@ class Evidence:
     replicates: Statistics | None
     degenerate: Array
     size: Array
+    tails: Array
+    allowance: Array | None
     floor: Covariance | None = None
 
     def widened(self) -> Covariance:
-        """The covariance, with the bound on Q̂'s bias counted as one more standard error of it."""
+        """With the bound on Q̂'s bias as one more standard error, and any allowance."""
         doubt = self.bias**2 * normal_covariance(self.statistics.quadratic) / 2
+        doubt += 0 if self.allowance is None else self.allowance
         return self.covariance.add("quadratic", "quadratic", doubt)
+
+    def freedom(self) -> Array:
+        """For one response, Satterthwaite's degrees of freedom for Var(Q̂)."""
+        variance = self.covariance.scalar("quadratic")
+        from_rows = jnp.clip(1 - safe_divide(self.degenerate[0, 0], variance), 0, 1)
+        return 1 / jnp.clip(self.tails[0] * from_rows**2, jnp.finfo(variance.dtype).eps, 0.5)
 
     def variance_ratio(self) -> VarianceRatio:
         """For one response, how the variance of Q̂ changes with the Q under test."""
@@ -69,6 +80,8 @@ class Evidence:
             covariance=self.covariance.select(mean=own, spread=pair, quadratic=pair),
             replicates=None,
             degenerate=self.degenerate[pair][:, pair],
+            tails=self.tails[pair],
+            allowance=None,
         )
 
 
@@ -93,8 +106,16 @@ def evidence_of(rows: Rows, moments: Moments, clipped: bool = True) -> Evidence:
         moments.replicates,
         moments.influence.degenerate,
         scalar(rows.count) if rows.mask is None else rows.count,  # pyright: ignore
+        _tails(rows, moments.influence.terms.quadratic),
+        moments.allowance,
         floor,
     )
+
+
+@stage
+def _tails(rows: Rows, terms: Array) -> Array:
+    shares = safe_divide(terms**2, (terms**2).sum(0, keepdims=True))
+    return ((shares**2).sum(0) - 1 / rows.count) / 2
 
 
 def _default_growth(rows: Rows, moments: Moments) -> Growth:

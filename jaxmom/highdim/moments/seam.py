@@ -93,6 +93,7 @@ class Moments:
         row_norms: the lengths of X's rows, which depend on X alone.
         slopes: None unless K = 1 and the strategy identifies them.
         growth: how Var(Q̂) changes with Q. By default, as for a mean over pairs of rows.
+        allowance: what to add to Cov(Q̂) for an interval of value ± z·se, or None.
         bias: a bound on |E Q̂ − Q|/Q, or None where there is no bias.
         status: a `Status` code for a failure of the strategy itself, or None.
         replicates: a bootstrap's draws of the `Statistics`, along a new first axis, or None.
@@ -104,6 +105,7 @@ class Moments:
     row_norms: RowNorms
     slopes: Slopes | None = None
     growth: Growth | None = None
+    allowance: Array | None = None
     bias: Array | None = None
     status: Array | None = None
     replicates: Statistics | None = None

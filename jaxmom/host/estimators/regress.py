@@ -13,7 +13,13 @@ from jax.typing import DTypeLike
 from jaxmom.classical.fit import MomentFit
 from jaxmom.classical.linear import fit_regression, independent_covariates, regression_options
 from jaxmom.errors import EstimationError, InputError
-from jaxmom.highdim.checks.separation import Separation, nudged, one_sided, separation
+from jaxmom.highdim.checks.separation import (
+    Separation,
+    nudged,
+    one_sided,
+    separating_columns,
+    separation,
+)
 from jaxmom.host.data.gather import gather, read_path
 from jaxmom.host.data.inputs import Inputs, encode_inputs, locate_non_finite
 from jaxmom.host.data.parts import Data, Part, as_part, is_file, to_host
@@ -139,7 +145,7 @@ def regress(
         if any(kept is not block for kept, block in zip(used, blocks, strict=True)):
             fit = run(used)
     separated = None
-    if fit.status != Status.OK and intercept and not used[1].names:
+    if intercept and used[0].names and not used[1].names:
         values: Any = response.values
         if (separated := _separated(used[0], values, link)) is not None:
             fit = _one_sided(run(used, nudged(values, separated.nudges)), separated)
@@ -264,6 +270,8 @@ def _independent(blocks: list[_Block], sample: Sample, intercept: bool) -> list[
 def _separated(block: _Block, y: Any, link: Link) -> Separation | None:
     """What single columns decide of y. One that decides all of it leaves nothing to fit."""
     columns: Any = block.values
+    if not separating_columns(columns, y, link):
+        return None
     found = separation(columns, y, link)
     complete = (found.nudges > 0).any(0) & (found.nudges < 0).any(0)
     if complete.any():
@@ -271,7 +279,7 @@ def _separated(block: _Block, y: Any, link: Link) -> Separation | None:
             f"{block.names[int(complete.argmax())]!r} separates the response, so its coefficient "
             "is infinite. Check that it is not derived from the response, and remove it."
         )
-    return found if found.sides.any() else None
+    return found
 
 
 def _one_sided(fit: MomentFit, separated: Separation) -> MomentFit:

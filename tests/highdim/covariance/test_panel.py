@@ -9,6 +9,7 @@ import jaxmom as jm
 from jaxmom import FullSample, Known, Panel, SampleSplit
 from jaxmom.highdim.moments.evidence import evidence_of
 from jaxmom.highdim.moments.rows import make_rows
+from jaxmom.inference.student import student_quantile
 from jaxmom.numerics.blocks import Source, as_matrix
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -88,7 +89,8 @@ def test_units_shifts_and_redundant_columns_change_nothing(name):
 
 
 def variance_in_the_test(evidence, quadratic):
-    return evidence.covariance.scalar("quadratic") * evidence.variance_ratio()(quadratic)
+    variance = evidence.covariance.scalar("quadratic") * evidence.variance_ratio()(quadratic)
+    return variance * (student_quantile(1.96, evidence.freedom()) / 1.96) ** 2
 
 
 def simulate(name, designs=150, n=200, p=40):

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import brentq
 from scipy.stats import norm
+from scipy.stats import t as student
 
 import jaxmom as jm
 from jaxmom import core
@@ -74,7 +75,8 @@ def test_the_interval_inverts_the_test():
 
         return (estimate - Q) / np.sqrt(variance * ratio(follows / max(ratio(0), 1)))
 
-    expected = [brentq(lambda g, z=z: statistic(g) - z, 0, 1e3) for z in norm.ppf([0.95, 0.05])]
+    critical = student.ppf([0.95, 0.05], float(fit.signal.test.df))
+    expected = [brentq(lambda g, z=z: statistic(g) - z, 0, 1e3) for z in critical]
     np.testing.assert_allclose(fit.signal.interval(0.9), expected, rtol=1e-7)
 
 
