@@ -20,7 +20,7 @@ def normal_score(t: Array, df: Array) -> Array:
 
 
 def _correction(y: Array, df: Array) -> Array:
-    """Hill (1970), in y = (df − ½)·log(1 + t²/df). The error in z is 0.003 at 95% and df = 2."""
+    """Hill's series in y = (df − ½)·log(1 + t²/df). Its error in z is 0.003 at 95% and df = 2."""
     b = 48 * (df - 0.5) ** 2
     return 1 + (y + 3 - (0.4 * y**3 + 3.3 * y**2 + 24 * y + 85.5) / (0.8 * y**2 + 100 + b)) / b
 

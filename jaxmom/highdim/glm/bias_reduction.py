@@ -1,4 +1,4 @@
-"""Score equations without their first-order bias, after Firth (1993).
+"""Score equations without their first-order bias: Firth's method.
 
 The solution of Σ z·(y − φ) = 0 is off by −½H⁻¹·Σ z·φ″·Var(zᵀβ̂), where H is their Jacobian. Adding
 ½φ″·Var(zᵀβ̂) to each y takes that off. For the logit and log links it is half an event for each unit
