@@ -36,6 +36,6 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "jaxmom.highdim.covariance.sample_split": "SampleSplit",
         "jaxmom.highdim.covariance.panel": "Panel",
         "jaxmom.highdim.covariance.chebyshev.strategy": "Chebyshev",
-        "jaxmom.highdim.covariance.spectral": "Spectral",
+        "jaxmom.highdim.covariance.spectral.strategy": "Spectral",
     },
 )

@@ -26,14 +26,22 @@ COLUMNS = {
     "signal": "Signal",
     "ratio": "Median γ̂²/γ²",
     "finite": "Finite",
+    "spread": "Its spread",
+    "width": "Median width",
+    "sd": "sd of R²",
+    "first": "Median over the truth",
 }
 SHOWN = {
     "noise": ("fdr", "worst", "mean", "signal"),
     "effects": ("fdr", "power", "worst", "mean"),
     "group": ("worst",),
-    "model": ("worst", "mean", "signal", "ratio"),
+    "model": ("worst", "mean", "signal", "finite", "ratio"),
     "counts": ("signal", "finite", "ratio", "error", "worst", "mean"),
-    "signal": ("signal", "ratio", "worst", "mean"),
+    "signal": ("signal", "finite", "ratio", "worst", "mean"),
+    "wide": ("signal", "finite", "ratio", "spread", "mean", "fdr"),
+    "exposure": ("worst", "first"),
+    "square": ("signal", "width", "ratio", "worst", "mean"),
+    "stated": ("signal", "ratio", "sd", "error", "worst", "mean"),
 }
 WITH_PEER = ("worst", "mean", "fdr", "power", "error")
 

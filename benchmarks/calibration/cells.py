@@ -1,12 +1,13 @@
 """The battery's cells. Each draws one data set, with the truth behind it, from a generator."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 import jaxmom as jm
 from benchmarks.calibration import designs
@@ -15,7 +16,10 @@ from benchmarks.studies.designs import draw_coefficients, standardised
 
 
 class Draw(NamedTuple):
-    """A data set. `coef` has the fixed covariates' first, and NaN for any that is not judged."""
+    """A data set. `coef` has the fixed covariates' first, and NaN for any that is not judged.
+
+    Where preparing X is slow, y has a column for each of several replicates, and `coef` a row.
+    """
 
     X: np.ndarray
     y: np.ndarray
@@ -129,6 +133,46 @@ def outliers(rng, link):
     return Draw(X, draw_response(rng, link, X @ coef), link, coef, (X @ coef).var(ddof=1))
 
 
+def on_wide(rng, name, kind, link, count=100):
+    """A signal of 1. A "large" coefficient holds a tenth of it, and is judged alone."""
+    X, top = designs.wide(name)
+
+    def unit(coef):
+        return coef / (X @ coef).std(0, ddof=1)
+
+    coef = rng.standard_normal((X.shape[1], count))
+    if kind == "sparse":
+        coef *= rng.random(coef.shape).argsort(0) < 10
+    elif kind == "large":
+        coef = 3 * unit(coef) + unit(np.eye(len(coef), 1, -(len(coef) // 2)))
+    elif "top" in kind:
+        k = int(kind.split()[-1])
+        leading = unit(top[:, :k] @ rng.standard_normal((k, count)))
+        coef = leading + unit(coef) * ("half" in kind)
+    coef = unit(coef) * (kind != "none")
+    y = draw_response(rng, link, X @ coef - 0.5)
+    if kind == "large":
+        coef[np.arange(len(coef)) != len(coef) // 2] = np.nan
+    return Draw(X, y, link, coef.T, float(kind != "none"))
+
+
+def confounded(rng, design, link, odds_ratio=2):
+    """An exposure in adjust=, whose own index has a correlation of 0.8 with the outcome's."""
+    X, effect = design(rng), np.log(odds_ratio)
+    own, other = (X @ rng.standard_normal((X.shape[1], 2))).T
+    own, other = own / own.std(), other / other.std()
+    exposed = 1.0 * (rng.random(len(X)) < expit(0.8 * own + 0.6 * other - 0.5))
+    y = draw_response(rng, link, own + effect * exposed - 1)
+    coef = np.r_[effect, np.full(X.shape[1], np.nan)]
+    return Draw(X, y, link, coef, options={"adjust": exposed})
+
+
+def stated(rng, strategy, refine, link, signal, n=500, p=600):
+    """Normal rows whose Σ is known, or comes from a panel."""
+    covariance = dataclasses.replace(STRATEGIES[strategy](rng, p), refine=refine)
+    return normal_rows(rng, n, p, link, signal, 0)._replace(options={"covariance": covariance})
+
+
 def _real(name):
     return lambda: designs.table(name)[0]
 
@@ -171,8 +215,6 @@ def _model_cells():
         yield f"{name}, {kind}", from_model, name, kind
     for link in ("logit", "identity"):
         yield f"ten outliers in 1000 x 100, {link}", outliers, link
-    for p in (100, 190, 197):
-        yield f"normal 200 x {p}, identity", normal_rows, 200, p, "identity", 1, 0
 
 
 def _count_cells():
@@ -190,6 +232,37 @@ def _signal_cells():
         yield f"{name}, {kind}, γ² = {signal}", random_coefficients, lambda X=X: X, kind, signal
 
 
+def _wide_cells():
+    kinds = ("none", "dense", "sparse", "large", "top 2", "top 5", "top 25", "half top 5")
+    names = designs.WIDE + designs.WIDE_HELD_OUT
+    for name, link, kind in itertools.product(names, ("identity", "logit"), kinds):
+        yield f"{name}, {link}, {kind}", on_wide, name, kind, link
+
+
+def _exposure_cells():
+    named = {
+        "normal 600 x 900": lambda rng: rng.standard_normal((600, 900)),
+        "wheat": lambda rng: designs.wide("wheat")[0],
+    }
+    for (name, design), link in itertools.product(named.items(), ("identity", "logit")):
+        yield f"{name}, {link}", confounded, design, link
+
+
+def _square_cells():
+    # The default leaves least squares between p = 179 and 180.
+    for p, link in itertools.product((100, 179, 180, 197, 203, 400), ("identity", "logit")):
+        yield f"normal 200 x {p}, {link}", normal_rows, 200, p, link, 1, 0
+
+
+def _stated_cells():
+    models = [("identity", 1), ("identity", 9), ("logit", 1), ("logit", 9)]
+    for strategy, (link, signal), refine in itertools.product(
+        ("Known", "Panel"), models, (False, None)
+    ):
+        name = f"{strategy}, {link}, γ² = {signal}, refine={refine}"
+        yield name, stated, strategy, refine, link, signal
+
+
 GROUPS = {
     "noise": _noise_cells,
     "effects": _effect_cells,
@@ -197,6 +270,10 @@ GROUPS = {
     "model": _model_cells,
     "counts": _count_cells,
     "signal": _signal_cells,
+    "wide": _wide_cells,
+    "exposure": _exposure_cells,
+    "square": _square_cells,
+    "stated": _stated_cells,
 }
 
 

@@ -1,11 +1,13 @@
 """Real tables as analysts would code them, with dummies, splines and interactions."""
 
 import functools
+import os
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.studies.calibration import outside_design
-from benchmarks.studies.designs import independent, narrow_designs
+from benchmarks.studies.designs import independent, narrow_designs, standardised
 
 # For each name: the package, its data set, the columns, and a real outcome.
 TABLES = {
@@ -95,3 +97,34 @@ def normal(n, p):
 def rare_dummies(n, p):
     """Dummies for 1% to 30% of the rows."""
     return 1.0 * (np.random.default_rng(p).random((n, p)) < np.geomspace(0.01, 0.3, p))
+
+
+WIDE = ("chr2", "mice", "wheat", "riboflavin500")
+# These played no part in any choice of method.
+WIDE_HELD_OUT = ("LCT", "t₅ rows", "lognormal factors", "digits' products")
+
+
+@functools.cache
+def wide(name):
+    """A standardised design with p ≥ n, and the coefficients that give its top 25 eigenvectors."""
+    rng = np.random.default_rng(0)
+    if name in ("chr2", "LCT"):
+        from bed_reader import open_bed
+
+        X = open_bed(Path(os.environ["JAXMOM_DATA"]) / "plink" / f"{name}.bed").read()
+        X = np.nan_to_num(X - np.nanmean(X, 0, dtype=float))
+    elif name == "t₅ rows":
+        X = rng.standard_normal((500, 750)) / np.sqrt(rng.chisquare(5, (500, 1)))
+    elif name == "lognormal factors":
+        factors = rng.standard_normal((400, 8)) @ rng.standard_normal((8, 1200)) / 4
+        X = np.exp((factors + rng.standard_normal((400, 1200))) * 0.7)
+    elif name == "digits' products":
+        from sklearn.datasets import load_digits
+        from sklearn.preprocessing import PolynomialFeatures
+
+        X = PolynomialFeatures().fit_transform(standardised(load_digits().data[:600, 8:56]))
+    else:
+        X = outside_design(name)["X"]
+    X = standardised(X)
+    values, vectors = np.linalg.eigh(X @ X.T)
+    return X, X.T @ (vectors[:, :-26:-1] / values[:-26:-1])

@@ -1,5 +1,6 @@
 """Runs a cell through the default fit and through its peer, and scores both."""
 
+import itertools
 import sys
 import warnings
 from typing import NamedTuple
@@ -12,6 +13,9 @@ import jaxmom as jm
 from benchmarks.calibration.cells import cells
 from jaxmom.host.results.tables import adjust_fdr
 
+# The other groups ask nothing that least squares or maximum likelihood answers.
+WITH_LIKELIHOOD = ("noise", "effects", "group", "model", "counts")
+
 
 class Found(NamedTuple):
     """What one fit says of the coefficients, the fixed covariates' first, and of the signal."""
@@ -21,6 +25,7 @@ class Found(NamedTuple):
     high: np.ndarray
     p_value: np.ndarray
     signal: tuple[float, float, float] = (np.nan,) * 3
+    explained: float = np.nan
 
 
 def default_fit(draw, level):
@@ -28,9 +33,10 @@ def default_fit(draw, level):
     try:
         fit = jm.glm(draw.X, draw.y, link=draw.link, **draw.options)
     except (jm.InputError, jm.EstimationError):
-        return Found(*np.full((4, len(draw.coef)), np.nan))
+        return Found(*np.full((4, *draw.coef.shape), np.nan))
     parts = [(x.value, *x.interval(level), x.p_value) for x in (fit.adjusted, fit.coef) if x]
-    return Found(*np.hstack(parts), (fit.signal.value, *fit.signal.interval(level)))
+    signal = np.stack([fit.signal.value, *fit.signal.interval(level)], -1)
+    return Found(*np.concatenate(parts, -1), signal, fit.explained.value)
 
 
 def likelihood_fit(draw, level):
@@ -69,27 +75,46 @@ def score(draw, found):
         "error": len(draw.y) * ((found.value - draw.coef)[judged] ** 2).mean(),
         "signal": np.nan if draw.signal is None else 1.0 * (low <= signal <= high),
         "ratio": value / signal if signal else np.nan,
+        "width": high - low,
+        "explained": found.explained,
+        "first": found.value[0] / draw.coef[0] if draw.coef[0] else np.nan,
         "finite": np.nan if draw.signal is None else 1.0 * (high < np.inf),
     }
 
 
-def run(cell, replicates, fit=default_fit, level=0.95):
-    """A cell's scores. Every replicate counts, and both fits see the same data sets."""
+def replicates_of(cell, fit, level):
+    """Each replicate's scores, without end. Every fit sees the same data sets."""
     rng = np.random.default_rng(0)
-    each = [score(draw, fit(draw, level)) for draw in (cell(rng) for _ in range(replicates))]
+    while True:
+        found = fit(draw := cell(rng), level)
+        if draw.y.ndim == 1:
+            yield score(draw, found)
+            continue
+        for coef, *own in zip(draw.coef, *found, strict=True):
+            yield score(draw._replace(coef=coef), Found(*own))
+
+
+def run(cell, replicates, fit=default_fit, level=0.95):
+    """A cell's scores. Every replicate counts."""
+    each = list(itertools.islice(replicates_of(cell, fit, level), replicates))
     stacked = {name: np.array([scores[name] for scores in each]) for name in each[0]}
-    by_column, ratio = stacked.pop("covered").mean(0), stacked.pop("ratio")
-    ratio = np.nan if np.isnan(ratio).all() else np.nanmedian(ratio)
+    by_column = stacked.pop("covered").mean(0)
+    # An infinite estimate counts as a very large one.
+    quartiles = {
+        name: np.quantile(stacked.pop(name).clip(max=1e9), [0.25, 0.5, 0.75])
+        for name in ("ratio", "width", "first")
+    }
+    medians = {name: middle for name, (_, middle, _) in quartiles.items()}
+    spreads = {"spread": np.ptp(quartiles["ratio"]) / 1.349, "sd": stacked.pop("explained").std()}
     means = {name: values.mean() for name, values in stacked.items()}
     worst = {"worst": by_column.min(), "column": int(by_column.argmin())}
-    return worst | {"mean": by_column.mean(), "ratio": ratio} | means
+    return worst | {"mean": by_column.mean()} | medians | spreads | means
 
 
 def judge(group, replicates, name):
     """The scores of one cell, ours and the peer's. Progress goes to standard error."""
     cell = cells(group)[name]
     ours = run(cell, replicates)
-    # The signal's cells ask nothing that the peer answers.
-    peer = {} if group == "signal" else run(cell, replicates, likelihood_fit)
+    peer = run(cell, replicates, likelihood_fit) if group in WITH_LIKELIHOOD else {}
     print(name, {key: round(float(x), 3) for key, x in ours.items() if x == x}, file=sys.stderr)
     return name, ours, peer

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxmom.errors import InputError
 from jaxmom.highdim.covariance.full_sample import FullSample
-from jaxmom.highdim.covariance.spectral import Spectral
+from jaxmom.highdim.covariance.spectral.strategy import Spectral
 from jaxmom.highdim.moments.bootstrap import bootstrap_moments
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.rows import Rows, make_rows
@@ -100,12 +100,25 @@ def prepare_for(X: Covariates, plan: Plan, responses: object, **data: Any) -> Pr
     X = as_matrix(X)
     dtype = None if jnp.issubdtype(X.dtype, jnp.floating) else float_type(responses)
     data["covariance"] = data.get("covariance") or plan.covariance
+    if data["covariance"] is None and plan.method is not None and len(X.shape) == 2:
+        adjust = data.get("adjust")
+        fixed = 0 if adjust is None else np.size(adjust) // X.shape[0]
+        data["covariance"] = default_strategy(X.shape[0], X.shape[1], fixed + 1, plan.method)
     return prepare(X, fixed_columns=plan.fixed_columns, dtype=dtype, **data)
 
 
-def default_strategy(n: int, p: int, c: int) -> Strategy:
-    """The strategy that the shapes call for when Σ is unknown, with c fixed covariates in all."""
-    return Spectral() if is_wide(n, p, c) else FullSample()
+def default_strategy(n: int, p: int, c: int, method: str | None = None) -> Strategy:
+    """The strategy that the shapes call for when Σ is unknown, with c fixed covariates in all.
+
+    Any `method` but the moments regresses on X for as long as it can.
+    """
+    too_many = is_crowded if method in (None, "moments") else is_wide
+    return Spectral() if too_many(n, p, c) else FullSample()
+
+
+def is_crowded(n: int, p: int, c: int) -> bool:
+    """Whether least squares leaves so few residuals that it is much noisier than `Spectral`."""
+    return is_wide(n, p, c) or n - c - p < max((n - c) ** 0.5, (n - c) / 10)
 
 
 def is_wide(n: int, p: int, c: int) -> bool:

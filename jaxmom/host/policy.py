@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,15 +13,13 @@ from jaxmom.errors import InputError
 from jaxmom.highdim.checks.dominance import Dominance
 from jaxmom.highdim.checks.normality import leverage_excess, tail_excess
 from jaxmom.highdim.checks.stated import stated_scale
-from jaxmom.highdim.covariance.full_sample import FullSample
-from jaxmom.highdim.covariance.spectral import Spectral
 from jaxmom.highdim.effects.doubly_robust import FEW
 from jaxmom.highdim.glm.estimator import SCORES, link_of, moment_options, shape_obstacle
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Description, Strategy
 from jaxmom.highdim.plan import Plan
-from jaxmom.highdim.preparation import default_strategy, is_wide
+from jaxmom.highdim.preparation import default_strategy
 from jaxmom.highdim.traits.estimator import link_pair
 from jaxmom.host.diagnostics import EXACT_FIT, Diagnostics
 from jaxmom.links import Link, as_link
@@ -50,9 +48,10 @@ OVERSHOOT = 2
 #: X predicts which rows are observed, if that z is exceeded. Chance does so once in 1000.
 PREDICTABLE = -ndtri(0.001)
 
-# A wide X goes to least squares if its rank is at most this share of the free rows. A rank just
-# short of them comes from a few repeated rows. Past so many columns a row, it would cost too much.
-_LOW_RANK, _WIDEST = 0.9, 3
+# A wide X of low rank goes to least squares. Past so many columns a row, it would cost too much.
+_WIDEST = 3
+# Refining pays from this Q/S, if it also saves this share of the variance: about (Q/S)²·n/p.
+_REFINED_SHARE, _REFINED_GAIN = 0.3, 0.05
 # Moments waste most of the information in large counts. The reduced score equations hold up to so
 # many columns for each row with more than one event, and for each row.
 _FOR_EACH_LARGE_COUNT, _FOR_EACH_ROW = 1.5, 0.5
@@ -77,6 +76,8 @@ class Facts:
         rank: of X, as its first design found it.
         diagnostics: of its latest design.
         regresses: whether that design offers least squares.
+        has_form: whether it offers a `Form`.
+        share: Q/S by two passes, where the strategy may refine.
         unsolved: whether the score equations were tried, and have no solution.
         dominant: the positions of the columns that break the normal index.
         pilot: the plan of the fit that found those.
@@ -94,6 +95,8 @@ class Facts:
     rank: int | None = None
     diagnostics: Diagnostics | None = None
     regresses: bool = False
+    has_form: bool = False
+    share: float = 0
     unsolved: bool = False
     dominant: tuple[int, ...] = ()
     pilot: Plan | None = None
@@ -104,7 +107,7 @@ def choose_plan(asked: Plan, facts: Facts) -> Plan:
 
     Until there are diagnostics, only the choices that preparing X needs are made.
     """
-    strategy = asked.covariance or _strategy(facts)
+    strategy = _strategy(asked, facts)
     plan = asked.given(covariance=strategy, fixed_columns=_fixed_columns(asked, strategy, facts))
     if (found := facts.diagnostics) is None:
         return plan
@@ -112,18 +115,35 @@ def choose_plan(asked: Plan, facts: Facts) -> Plan:
     return plan.given(**choose(asked, facts, found))
 
 
-def _strategy(facts: Facts) -> Strategy:
-    n, p, free, rank = facts.n, facts.p, facts.n - facts.fixed - 1, facts.rank
-    if rank is None or is_wide(n, rank, facts.fixed + 1):
-        return default_strategy(n, p, facts.fixed + 1)
-    return FullSample() if p < n or (rank <= _LOW_RANK * free and p <= _WIDEST * n) else Spectral()
+def _strategy(asked: Plan, facts: Facts) -> Strategy:
+    if asked.covariance is not None:
+        return _refined(asked, asked.covariance, facts)
+    columns = facts.p if facts.rank is None or facts.p > _WIDEST * facts.n else facts.rank
+    return default_strategy(facts.n, columns, facts.fixed + 1, asked.method)
+
+
+def may_refine(strategy: Strategy | None) -> bool:
+    """Whether the strategy leaves it open whether to refine."""
+    return getattr(strategy, "refine", False) is None
+
+
+def _refined(asked: Plan, strategy: Any, facts: Facts) -> Strategy:
+    """Refining takes the rows to be spherical, as heavy tails and a case-control sample are not."""
+    heavy = facts.diagnostics is not None and facts.diagnostics.heavy_tails
+    if heavy and getattr(strategy, "refine", False):
+        raise InputError("refine=True needs near-normal rows, but these are heavy-tailed. Omit it.")
+    share = facts.share
+    pays = share > _REFINED_SHARE and share**2 * facts.n / facts.p > _REFINED_GAIN
+    suits = not (heavy or asked.heavy_tails) and asked.prevalence is None
+    refines = may_refine(strategy) and pays and suits
+    return dataclasses.replace(strategy, refine=True) if refines else strategy
 
 
 def _fixed_columns(asked: Plan, strategy: Strategy, facts: Facts) -> tuple[int, ...]:
     if asked.fixed_columns is not None:
         return asked.fixed_columns
-    # Estimating the index's shape has already allowed for them.
-    needed = facts.pilot is not None and not facts.pilot.index_shape
+    # With least squares, estimating the index's shape has already allowed for them.
+    needed = facts.pilot is not None and not (facts.pilot.index_shape and facts.regresses)
     possible = (
         strategy.adjusts and not asked.stated() and len(facts.dominant) < (facts.rank or facts.p)
     )
@@ -146,12 +166,13 @@ def _for_glm(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]
     if shared["method"] in SCORES:
         return shared | {"heavy_tails": bool(tails), "index_shape": bool(shape)}
     if shape is None:
-        # Each outcome has its own p x p posterior, and a few hundred numbers for each row.
-        floats = facts.outcomes * (6 * p * p + min(n, 4096) * (3 * p + 600) + 100 * n)
-        possible = shape_obstacle(asked, link, facts.regresses) is None
-        shape = (
-            tails is None and not found.looks_normal and possible and floats < facts.capacity / 2
-        )
+        # Each outcome has a few hundred numbers for each row, and perhaps a p x p posterior.
+        floats = 6 * p * p + min(n, 4096) * (3 * p + 600) + 100 * n if facts.regresses else 1000 * n
+        possible = shape_obstacle(asked, link, facts.regresses or facts.has_form) is None
+        # An index on a few leading directions need not be normal, however normal the rows look.
+        doubtful = facts.has_form or not found.looks_normal
+        fits = facts.outcomes * floats < facts.capacity / 2
+        shape = tails is None and doubtful and possible and fits
     if tails is None:
         tails = found.heavy_tails and not shape
     return shared | {"heavy_tails": bool(tails) and not link.linear, "index_shape": shape}

@@ -16,6 +16,7 @@ from jaxmom.highdim.checks.stated import (
     constant_columns,
     sample_whitened,
 )
+from jaxmom.highdim.covariance.refined import RefinedDesign
 from jaxmom.highdim.moments.centred import Centred, centre_and_cross, cross_residuals, scan_about
 from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.precision import Precision
@@ -44,7 +45,7 @@ from jaxmom.numerics.blocks import Matrix, as_matrix, scan_rows, staged
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_root
 from jaxmom.numerics.products import norms_and_products
-from jaxmom.numerics.pytrees import pytree
+from jaxmom.numerics.pytrees import pytree, static
 
 
 @pytree
@@ -54,13 +55,17 @@ class Known(Strategy):
     Attributes:
         sigma: a scalar, the diagonal or the whole matrix. With fixed covariates, it is the
             covariance of X given them. A column of variance 0 is left out.
+        refine: whether to take the signal's own noise out of the estimates, in about thirty passes
+            over X in place of two. None lets the host choose, and is False in the core.
     """
 
     sigma: ArrayLike
+    refine: bool | None = static(default=None)
 
-    def prepare(self, X: Matrix, rows: Rows) -> "KnownDesign":
+    def prepare(self, X: Matrix, rows: Rows) -> Design:
         """Factorises Σ. The column means and row norms come with the responses' two passes."""
-        return KnownDesign(X, rows, self.precision(X.shape[1], rows.dtype))
+        root = self.precision(X.shape[1], rows.dtype).root
+        return FactorisedKnown(root, self.refine).prepare(X, rows)
 
     def precision(self, p: int, dtype: DTypeLike) -> Precision:
         """Σ⁻¹, for p columns."""
@@ -75,7 +80,7 @@ class Known(Strategy):
         sigma = checked_covariance(stated, columns.names, constant_columns(X))
         precision = Known(sigma).precision(X.shape[1], rows.dtype)
         check_definite(sigma, precision.root)
-        return FactorisedKnown(precision.root)
+        return FactorisedKnown(precision.root, self.refine)
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
@@ -87,11 +92,17 @@ class FactorisedKnown(Strategy):
     """`Known` as a `Plan` holds it: the root of a `Precision`."""
 
     root: Array
+    refine: bool | None = static(default=None)
 
     label: ClassVar[str] = "Known"
 
-    def prepare(self, X: Matrix, rows: Rows) -> "KnownDesign":
+    def prepare(self, X: Matrix, rows: Rows) -> Design:
         """Does no work."""
+        plain = self.two_pass(X, rows)
+        return RefinedDesign(plain, X, rows, plain.precision) if self.refine else plain
+
+    def two_pass(self, X: Matrix, rows: Rows) -> "KnownDesign":
+        """The design that is not refined."""
         if len(self.root) != X.shape[1]:
             raise InputError(f"Σ has {len(self.root)} columns, but X has {X.shape[1]}.")
         return KnownDesign(X, rows, Precision(cast(self.root, rows.dtype)))

@@ -11,11 +11,13 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxmom.errors import InputError
 from jaxmom.highdim.checks.stated import panel_scale
 from jaxmom.highdim.covariance.known import FactorisedKnown, KnownDesign, Projections, known_moments
+from jaxmom.highdim.covariance.refined import RefinedDesign
 from jaxmom.highdim.moments.centred import centre_on
 from jaxmom.highdim.moments.forms import clip_quadratic, whitener
+from jaxmom.highdim.moments.precision import Precision
 from jaxmom.highdim.moments.rows import Rows, make_rows
 from jaxmom.highdim.moments.sampling import add_along, normal_covariance
-from jaxmom.highdim.moments.seam import Columns, Description, Moments, Slopes, Strategy
+from jaxmom.highdim.moments.seam import Columns, Description, Design, Moments, Slopes, Strategy
 from jaxmom.numerics.arrays import as_array, cast, matmul, safe_divide
 from jaxmom.numerics.blocks import Matrix, as_matrix, staged
 from jaxmom.numerics.compilation import stage
@@ -36,18 +38,20 @@ class Panel(Strategy):
     Attributes:
         rows: k x p, with k ≥ p + 5. A column that is constant or collinear there is left out.
         adjust: those rows' own fixed covariates, if the fit has any. Each takes one more row.
+        refine: as for `Known`. The sample's own rows then inform Σ too.
     """
 
     rows: Matrix | ArrayLike
     adjust: ArrayLike | None = None
+    refine: bool | None = static(default=None)
 
-    def prepare(self, X: Matrix, rows: Rows) -> "PanelDesign":
+    def prepare(self, X: Matrix, rows: Rows) -> Design:
         """Factorises the panel's covariance."""
         return self._factorised(X.shape[1], rows.dtype).prepare(X, rows)
 
     def resolve(self, X: Matrix | np.ndarray, rows: Rows, columns: Columns) -> "FactorisedPanel":
         """Matches the panel's columns by name, and factorises it."""
-        matched = Panel(*columns.other_rows(self.rows, self.adjust))
+        matched = Panel(*columns.other_rows(self.rows, self.adjust), self.refine)
         return matched._factorised(X.shape[1], rows.dtype)
 
     def memory(self, n: int, p: int) -> int:
@@ -70,7 +74,7 @@ class Panel(Strategy):
                 f"A panel for {p} columns needs at least {least} rows, but it has {k}. "
                 "Use a larger panel, or leave out covariance=."
             )
-        return _factorise(panel, rows)
+        return dataclasses.replace(_factorise(panel, rows), refine=self.refine)
 
 
 @pytree
@@ -88,18 +92,26 @@ class FactorisedPanel(Strategy):
     variances: Array
     spare: Array
     width: int = static()
+    refine: bool | None = static(default=None)
 
     label: ClassVar[str] = "Panel"
 
-    def prepare(self, X: Matrix, rows: Rows) -> "PanelDesign":
-        """Does no work."""
+    def prepare(self, X: Matrix, rows: Rows) -> Design:
+        """Does no work, unless it pools the sample's covariance with the panel's."""
+        plain = self.two_pass(X, rows)
+        if not self.refine:
+            return plain
+        return RefinedDesign(plain, X, rows, *_pool(X, rows, plain.precision, plain.spare))
+
+    def two_pass(self, X: Matrix, rows: Rows) -> "PanelDesign":
+        """The design that is not refined."""
         # A column of X needs no adjusting: Σ⁻¹ holds the precision of the others given it.
         if (needed := rows.width - rows.from_X) != self.width:
             raise InputError(
                 f"The fit has {needed - 1} fixed covariates, and the panel {self.width - 1}. Σ is "
                 "the covariance given them, so pass the same ones as Panel(rows, adjust=...)."
             )
-        precision = FactorisedKnown(self.root).prepare(X, rows).precision
+        precision = FactorisedKnown(self.root).two_pass(X, rows).precision
         return PanelDesign(X, rows, precision, *cast((self.variances, self.spare), rows.dtype))
 
     def memory(self, n: int, p: int) -> int:
@@ -110,6 +122,16 @@ class FactorisedPanel(Strategy):
 @staged
 def _factorise(panel: Matrix, rows: Rows) -> FactorisedPanel:
     return unbiased_inverse(*centre_on(panel, rows).covariance(), rows.free, rows.width)
+
+
+@staged
+def _pool(X: Matrix, rows: Rows, panel: Precision, spare: Array) -> tuple[Precision, Array]:
+    """The inverse of the pooled covariance, and its degrees of freedom."""
+    size = rows.free + spare + panel.kept.sum().astype(rows.dtype) + 1 - rows.from_X
+    white = panel.whiten(panel.whiten(centre_on(X, rows).covariance()[0]).T)
+    # The panel's own scatter is q·Σ̃.
+    pooled = (rows.free * white + spare * jnp.eye(len(white), dtype=rows.dtype)) / size
+    return Precision(matmul(inverse_root(pooled, panel.kept), panel.root)), size
 
 
 def unbiased_inverse(

@@ -118,7 +118,7 @@ def _split(X: Matrix, rows: Rows, key: Array) -> "SampleSplitDesign":
     def fold(parts: tuple[Array, Array, Array]) -> PanelDesign:
         chosen, covariance, free = parts
         half = dataclasses.replace(rows.subset(chosen, in_half), from_X=0)
-        return unbiased_inverse(covariance, kept, free, rows.width).prepare(X[chosen], half)
+        return unbiased_inverse(covariance, kept, free, rows.width).two_pass(X[chosen], half)
 
     folds = lax.map(fold, (members, covariances, free))
     return SampleSplitDesign(rows, centre_on(X, rows).loadings, members, folds, kept)

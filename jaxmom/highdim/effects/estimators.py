@@ -52,7 +52,7 @@ def missing_mean(
         y: n, with NaN where it is unobserved.
         observed: n indicators to use in place of NaN. y is then ignored wherever they are 0.
         link: φ, by default logit.
-        covariance: how to handle Σ. The default is `FullSample()` if p ≤ n − 3, else `Spectral()`.
+        covariance: how to handle Σ. The default is `FullSample()`, or from p near n `Spectral()`.
         method: "doubly_robust" suits any X when p is small against the number of observed rows.
         heavy_tails: whether to let the index's variance differ between rows, as their lengths do.
         binary: whether y is 0 or 1. Its mean then follows an S-shaped curve, and not a line.

@@ -43,6 +43,11 @@ from jaxmom.numerics.compilation import stage
 def fit_by_moments(prepared: Prepared, study: Study, plan: Plan) -> JointFit:
     """A `MeanFit`, or an `EffectFit` if there is a treatment."""
     W, means, status = _responses(study, prepared.rows)
+    if study.treated is None and not study.binary:
+        seen = prepared.rows.counted - W[:, 1]
+        if (found := prepared.design.forecast(W[:, 0], seen)) is not None:
+            W = jnp.column_stack([W, seen * (W[:, 0] - found[0]), found[0]])
+            prepared = dataclasses.replace(prepared, design=found[1])
     moments = prepared.moments(W, plan.variance)
     radii = estimate_radii(moments.row_norms) if plan.heavy_tails else None
     evidence = evidence_of(prepared.rows, moments, clipped=False)
@@ -76,10 +81,9 @@ def _outcome(mean: Array, column: Array, group: Group) -> tuple[Array, Array]:
 def _mean(
     evidence: Evidence, link: Link, radii: Radii | None, means: Array, status: Array, binary: bool
 ) -> MeanFit:
-    moment_map, unit = (
-        MomentMap(cast(link, means.dtype), radii=radii),
-        jnp.eye(2, dtype=means.dtype),
-    )
+    """W may end with what a forecast leaves of the outcome, and that forecast."""
+    moment_map = MomentMap(cast(link, means.dtype), radii=radii)
+    unit = jnp.eye(len(evidence.statistics.spread), dtype=means.dtype)
 
     def values(statistics: Statistics) -> tuple[MeanValues, Array]:
         population, mean = everyone(statistics.quadratic), statistics.mean[0]
@@ -87,8 +91,14 @@ def _mean(
         group = subgroup(population, step)
         outcome, deviation = _outcome(mean, unit[0], group)
         naive = means[0] + deviation
-        index_covariance = step.share * drift(group, outcome, step) / step.slope
-        estimate = mean_before([step], group, outcome, naive, binary)
+        if len(unit) > 2:
+            left, deviation = _outcome(mean, unit[2], group)
+            estimate = means[0] + mean[3] + mean_before([step], group, left, deviation, binary)
+            shift = naive - estimate
+        else:
+            estimate = mean_before([step], group, outcome, naive, binary)
+            shift = drift(group, outcome, step)
+        index_covariance = step.share * shift / step.slope
         return MeanValues(estimate, index_covariance, naive), step.status
 
     joint, solved = from_statistics(values, evidence)

@@ -165,6 +165,13 @@ def assemble(
     if covariate_mean is not None:
         loadings, shifts = loadings.at[0].set(covariate_mean), shifts.at[0].set(0)
     direct = matmul(transform, jacobian.location.at[:, covariance.span("loadings")].set(shifts))
+    carried = 0 * loadings[:, 0]
+    if slopes.carried is not None:
+        carried, loadings = slopes.carried / slope, loadings - slopes.loadings
+        direct = direct.at[:, covariance.span("carried")].set(
+            -jnp.eye(c, dtype=slope.dtype) / slope
+        )
+        direct += jnp.outer(carried, jacobian.slope / slope)
     active = slopes.kept.at[returned].set(False)
     parts = Coefficients(
         jnp.where(active, slopes.value, 0) / slope,
@@ -180,7 +187,7 @@ def assemble(
     )
     uncertainty = LowRank(covariance, jacobian, parts)
 
-    fixed = matmul(transform, index.values.location) - matmul(parts.loadings, parts.alpha)
+    fixed = matmul(transform, index.values.location) - matmul(parts.loadings, parts.alpha) - carried
     of_fixed, split = _fixed_estimates(uncertainty, fixed), c - len(returned)
     coef, linear = _column_estimates(uncertainty)
     if len(returned):

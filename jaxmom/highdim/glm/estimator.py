@@ -10,23 +10,25 @@ from jax.typing import ArrayLike
 
 from jaxmom.errors import InputError
 from jaxmom.highdim.glm.coefficients import FixedRows, assemble
-from jaxmom.highdim.glm.fit import GLMFit, for_each_outcome, with_signal
+from jaxmom.highdim.glm.fit import GLMFit, LeadingSignal, for_each_outcome, with_signal
 from jaxmom.highdim.glm.score import fit_score
 from jaxmom.highdim.glm.separated import allowing_separation
 from jaxmom.highdim.index.fixed_fit import fit_fixed
+from jaxmom.highdim.index.ladder import PAIRS
 from jaxmom.highdim.index.moment_map import Correction, MomentMap
-from jaxmom.highdim.index.shape import shape_correction
+from jaxmom.highdim.index.shape import form_correction, shape_correction
 from jaxmom.highdim.index.signal import IndexFit, fit_index
-from jaxmom.highdim.moments.evidence import evidence_of
+from jaxmom.highdim.moments.evidence import Evidence, evidence_of
 from jaxmom.highdim.moments.radii import estimate_radii
 from jaxmom.highdim.moments.rows import Rows
-from jaxmom.highdim.moments.seam import Moments, Slopes, Statistics, Strategy
+from jaxmom.highdim.moments.seam import Leading, Moments, Slopes, Statistics, Strategy
 from jaxmom.highdim.moments.unequal import Residuals, rowwise_noise
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import Covariates, Prepared, by_row, prepare_for
 from jaxmom.inference.bootstrap import Bootstrap
+from jaxmom.inference.status import Status
 from jaxmom.links import Link, LinkLike, as_link, logit, probit
-from jaxmom.numerics.arrays import as_array, cast, matmul
+from jaxmom.numerics.arrays import as_array, cast, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 
 #: The methods that solve score equations.
@@ -62,12 +64,12 @@ def glm(
         y: n, or n x K for K separate outcomes.
         link: a `Link` or a JAX function of the index. The default is logit, or probit with a
             `prevalence`.
-        covariance: how to handle Σ. The default is `FullSample()` if p ≤ n − 3, else `Spectral()`.
+        covariance: how to handle Σ. The default is `FullSample()`, or from p near n `Spectral()`.
         method: "score" solves Xᵀ(y − φ) = 0 instead, which suits any X when p is small against n.
             "reduced" takes the first-order bias off those equations, and so suits a larger p.
         heavy_tails: whether to let the index's variance differ between rows, as their lengths do.
         index_shape: whether to estimate the index's distribution on these rows, in place of any
-            assumption about it. It needs `FullSample` and a link for a binary response.
+            assumption about it. It needs `FullSample` or `Spectral`, and a binary link.
         adjust: n x q fixed covariates, of any distribution. They stay out of the signal.
         fixed_columns: positions of columns of X to treat as fixed, but count in the signal.
         separated: positions of columns that may decide the response in some rows. Any that does
@@ -131,8 +133,8 @@ def _check_options(prepared: Prepared, plan: Plan, link: Link) -> None:
     """Raises `InputError` for options that cannot be used together."""
     if plan.method not in (None, "moments", *SCORES):
         raise InputError(f'method must be "moments", "score" or "reduced"; got {plan.method!r}.')
-    regresses = prepared.design.least_squares() is not None
-    if plan.index_shape and (obstacle := shape_obstacle(plan, link, regresses)):
+    offered = prepared.design.least_squares() is not None or prepared.design.has_form
+    if plan.index_shape and (obstacle := shape_obstacle(plan, link, offered)):
         raise InputError(f"index_shape {obstacle}.")
     if plan.method in SCORES and (unusable := moment_options(plan, prepared.rows.from_X)):
         raise InputError(f'method="{plan.method}" cannot use {unusable[0]}. Use method="moments".')
@@ -152,10 +154,10 @@ def moment_options(plan: Plan, fixed_columns: int) -> list[str]:
     return plan.stated() + [name for name, is_set in flags.items() if is_set]
 
 
-def shape_obstacle(plan: Plan, link: Link, regresses: bool) -> str | None:
-    """Why `index_shape` cannot be used, if it cannot."""
-    if not regresses:
-        return "needs p < n and the FullSample strategy"
+def shape_obstacle(plan: Plan, link: Link, offered: bool) -> str | None:
+    """Why `index_shape` cannot be used, if it cannot, with a design that has it on offer or not."""
+    if not offered:
+        return "needs the FullSample or Spectral strategy"
     if link.latent_variance is None:
         return "needs the logit, probit or cloglog link"
     if plan.heavy_tails or plan.index_mean is not None or plan.prevalence is not None:
@@ -199,20 +201,21 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
         prevalence=plan.prevalence,
         stretch_power=None if plan.prevalence is None else design.stretch_power(W),
     )
-    evidence, slopes = evidence_of(rows, moments).without_draws(), moments.slopes
-    bias = bound = noise = fixed_rows = None
+    evidence, slopes = evidence_of(rows, moments).without_draws(), design.slopes(moments, alone)
+    correction = bias = bound = noise = fixed_rows = None
     if slopes is not None and (residuals := slopes.residuals) is not None:
-        if (weights := design.slope_weights(slopes)) is not None:
+        if (noise := slopes.rowwise) is None and (weights := design.slope_weights(slopes)):
             noise = rowwise_noise(weights, residuals, slopes.noise, joint=alone)
         if rows.width > 1:
             fixed_rows = _fixed_rows(link, rows, y, W, residuals)
-        slopes = dataclasses.replace(slopes, residuals=None)
-    if plan.index_shape:
+        slopes = dataclasses.replace(slopes, residuals=None, rowwise=None)
+    if plan.index_shape and design.has_form:
+        correction = form_correction(design.form(moments, PAIRS), moment_map, rows, y, W)
+    elif plan.index_shape:
         correction, bias = shape_correction(prepared.least_squares("index_shape"), moment_map, y, W)
-        moment_map = dataclasses.replace(moment_map, correction=correction)
-    index = fit_index(moment_map, evidence, rows.from_X)
-    if slopes is not None and moment_map.correction is not None and bias is not None:
-        slopes = _debias(slopes, bias, moment_map.correction, index)
+    index = fit_index(dataclasses.replace(moment_map, correction=correction), evidence, rows.from_X)
+    if slopes is not None and correction is not None and bias is not None:
+        slopes = _debias(slopes, bias, correction, index)
     if (below := design.lower_bound()) is not None:
         bounding = dataclasses.replace(prepared, design=below)
         least = response_moments(bounding, link, y, plan.prevalence, plan.variance)[1]
@@ -223,6 +226,7 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
     return dataclasses.replace(
         with_signal(assemble(link.latent_variance, bare, evidence, *parts), index.signal),
         signal_lower_bound=bound,
+        leading_signal=moments.leading and _leading_signal(moments.leading, index, evidence),
         replicates=moments.replicates,
         row_norms=moments.row_norms,
     )
@@ -232,6 +236,20 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
 def _fixed_rows(link: Link, rows: Rows, y: Array, W: Array, residuals: Residuals) -> FixedRows:
     working = rows.keep(link.working_variance(rows.keep(y.astype(W.dtype) - W[:, 0])))
     return FixedRows(rows, rows.residualise(W)[1][:, 0], residuals, working)
+
+
+@stage
+def _leading_signal(leading: Leading, index: IndexFit, evidence: Evidence) -> LeadingSignal:
+    """The leading directions' part of Q, on the signal's scale."""
+    quadratic, slope = evidence.statistics.quadratic[0, 0], index.values.slope
+    own = index.values.signal - index.values.returned_signal
+    factor = jnp.where(index.status == Status.OK, safe_divide(own, quadratic), slope**-2)
+    value = jnp.maximum(leading.value, 0) * factor
+    relative = index.covariance.between(index.jacobian.slope, index.jacobian.slope) / slope**2
+    se = safe_sqrt((leading.se * factor) ** 2 + 4 * value**2 * relative)
+    ended = jnp.where(index.status == Status.SATURATED, jnp.inf, jnp.nan)
+    value, se = (jnp.where(index.status < Status.SATURATED, x, ended) for x in (value, se))
+    return LeadingSignal(value, se, leading.z, leading.count, leading.share, leading.crowded)
 
 
 @stage

@@ -13,7 +13,7 @@ from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.seam import Statistics
 from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
-from jaxmom.inference.intervals import Liability, Share, Signal, liability_share
+from jaxmom.inference.intervals import Liability, NonNegative, Share, Signal, liability_share
 from jaxmom.numerics.arrays import array_library
 from jaxmom.numerics.pytrees import pytree
 
@@ -40,6 +40,25 @@ class Uncertainty(Protocol):
 
 
 @pytree
+class LeadingSignal(NonNegative):
+    """The part of the signal that lies on X's leading directions.
+
+    Attributes:
+        directions, share: how many those are, and their share of X's variance.
+        crowded: whether they hold more than that share of the signal.
+    """
+
+    directions: Array
+    share: Array
+    crowded: Array
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The confidence interval at `level`, as (low, high)."""
+        low, high = Estimate.interval(self, level)
+        return low.clip(min=0), high
+
+
+@pytree
 class GLMFit(Fit):
     """Estimates for E[y | X] = φ(intercept + Xᵀcoef). With K outcomes, each leads with that axis.
 
@@ -57,6 +76,7 @@ class GLMFit(Fit):
         moment_se: its standard error.
         status: a `Status` code.
         signal_lower_bound: under `Spectral`, a bound that holds whatever α's direction.
+        leading_signal: under `Spectral`, the part of the signal on the leading directions.
         replicates: a bootstrap's draws.
         uncertainty: what `delta` needs.
         row_norms: the lengths of X's rows, for diagnostics. All outcomes share them.
@@ -74,6 +94,7 @@ class GLMFit(Fit):
     moment_se: Array
     status: Array
     signal_lower_bound: Signal | None = None
+    leading_signal: LeadingSignal | None = None
     replicates: Statistics | Array | None = None
     uncertainty: Uncertainty | None = None
     row_norms: RowNorms | None = None

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmom.highdim.index.ladder import PAIRS
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.links import Link
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
@@ -19,8 +20,6 @@ from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import gram, triangular_norms
 
 _ROUNDS = 9
-# Draws come in opposite pairs, so that swapping the labels changes nothing.
-_PAIRS = 10
 # The prior's degrees of freedom.
 _TAILS = 1.0
 # A cell is gross beyond so many standard deviations, if the rest of its column has at most twice
@@ -125,7 +124,7 @@ def _update(
 def _draw(posterior: _Posterior, variances: Array) -> Array:
     c, kept = len(posterior.mean) - len(variances), variances > 0
     normal = (
-        np.random.default_rng(0).standard_normal((len(variances), _PAIRS)).astype(variances.dtype)
+        np.random.default_rng(0).standard_normal((len(variances), PAIRS)).astype(variances.dtype)
     )
     # Numbered among the kept columns, so that a column that is left out changes nothing.
     normal = jnp.where(kept[:, None], jnp.asarray(normal)[jnp.cumsum(kept, dtype=jnp.int32) - 1], 0)

@@ -16,12 +16,14 @@ from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.sampling import (
+    add_along,
     assemble_moments,
     influence_terms,
     normal_covariance,
     outer_rows,
 )
 from jaxmom.highdim.moments.seam import Influence, Moments, Statistics
+from jaxmom.inference.covariance import Covariance
 from jaxmom.numerics.arrays import cast, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.linalg import independent_columns, inverse_root, positive_part
 from jaxmom.numerics.pytrees import pytree
@@ -59,6 +61,12 @@ def whitener(spread: Array) -> Array:
     if len(spread) == 1:
         return safe_divide(1, safe_sqrt(spread))
     return inverse_root(spread, independent_columns(spread, jnp.diag(spread)))
+
+
+def whitened_squares(rotated: Array, spread: Array, free: Array | float) -> Array:
+    """The squared lengths of the responses' components, whitened, with sum `free`."""
+    white = (matmul(rotated, whitener(spread).T) ** 2).sum(1)
+    return safe_divide(white, white.sum() / free)
 
 
 def clip_quadratic(spread: Array, quadratic: Array) -> tuple[Array, Array]:
@@ -124,6 +132,35 @@ def form_moments(
     growth = Growth.of(w, *traces.variance(multiples[0], multiples[1], multiples[2], rows.free))
     moments = assemble_moments(rows, statistics, influence, row_norms)
     return dataclasses.replace(moments, growth=growth)
+
+
+def form_coupling(
+    rows: Rows,
+    moments: Moments,
+    noise: Array,
+    along: Array | float = 0,
+    carried: Array | None = None,
+) -> Covariance:
+    """`Slopes.coupling` where the slopes regress on X in part.
+
+    Args:
+        rows, moments: for one response.
+        noise: the variance of a standardised column's slope. Q̂ moves by twice the error along B.
+        along: what the variance of that error holds beyond the noise.
+        carried: the covariance of `Slopes.carried`.
+    """
+    statistics, known, c = moments.statistics, moments.covariance, rows.width
+    spread, quadratic = statistics.spread[0, 0], statistics.quadratic[0, 0]
+    sizes = (*known.sizes, ("along", 1), ("loadings", c), *[("carried", c)] * (carried is not None))
+    coupling = Covariance(jnp.zeros((sum(size for _, size in sizes),) * 2, rows.dtype), sizes)
+    shared = 2 * (jnp.clip(quadratic, 0, spread) * noise + along)
+    skew = known.block("mean", "quadratic") / 2
+    coupling = add_along(coupling, mean=skew, spread=shared, quadratic=shared, along=along)
+    # The index's own mean cancels from a fixed covariate's error, as far as it is surely there.
+    sure = jnp.clip(quadratic - safe_sqrt(known.scalar("quadratic")), 0, spread)
+    for name in ("mean", "loadings"):
+        coupling = coupling.add(name, "loadings", sure / rows.count * jnp.eye(c, dtype=rows.dtype))
+    return coupling if carried is None else coupling.add("carried", "carried", carried)
 
 
 def _only_upwards(covariance: Array, spread: Array) -> Array:

@@ -91,7 +91,7 @@ def along_pairs(moments: Moments) -> dict[str, Array]:
     return halves | {"quadratic": first_order / 2, "along": first_order / 4}
 
 
-def add_along(coupling: Covariance, **changes: Array) -> Covariance:
+def add_along(coupling: Covariance, **changes: Array | float) -> Covariance:
     """Adds to the covariances of "along" with the named errors."""
     for name, change in changes.items():
         coupling = coupling.add("along", name, change)

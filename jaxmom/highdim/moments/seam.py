@@ -15,7 +15,7 @@ from jaxmom.highdim.moments.growth import Growth
 from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
-from jaxmom.highdim.moments.unequal import Residuals, SlopeNoise, SlopeWeights
+from jaxmom.highdim.moments.unequal import Residuals, RowwiseNoise, SlopeNoise, SlopeWeights
 from jaxmom.inference.covariance import Covariance
 from jaxmom.numerics.blocks import Matrix
 from jaxmom.numerics.pytrees import pytree
@@ -71,7 +71,10 @@ class Slopes:
         coupling: over the `Statistics`, "along" = BᵀΣ(B̂ − B), and "loadings", the c errors in
             loadings·B. The statistics' own blocks are not read. The variance of "along" leaves out
             what `noise` already counts, so it may be negative.
-        residuals: the rows' own variances, for a design that has `slope_weights`.
+        residuals: the rows' own variances, for `slope_weights` and for the fixed covariates.
+        rowwise: the noise with those variances, if the design has found it already.
+        carried: c, where the slopes are no joint estimate: a better one of transform·loadings·B.
+            `coupling` then has a block of that name for its error.
     """
 
     value: Array
@@ -80,6 +83,43 @@ class Slopes:
     noise: SlopeNoise
     coupling: Covariance
     residuals: Residuals | None = None
+    rowwise: RowwiseNoise | None = None
+    carried: Array | None = None
+
+
+@pytree
+class Leading:
+    """The part of the first response's Q on X's leading directions.
+
+    Attributes:
+        value, se, z: that part, its standard error, and the statistic for its being 0.
+        count, share: how many directions those are, and their share of X's variance.
+        crowded: whether they hold more than that share of Q.
+    """
+
+    value: Array
+    se: Array
+    z: Array
+    count: Array
+    share: Array
+    crowded: Array
+
+
+@pytree
+class Form:
+    """Q̂ as wᵀHw, with H = vectors·diag(kernel)·vectorsᵀ, for the correction of the index's shape.
+
+    Attributes:
+        diagonal: n, H's.
+        slope_weights: n, with sum 1: a slope is α_j times the mean of φ′ under them.
+        indices: n x draws, plausible indices on any scale.
+    """
+
+    vectors: Array
+    kernel: Array
+    diagonal: Array
+    slope_weights: Array
+    indices: Array
 
 
 @pytree
@@ -91,12 +131,14 @@ class Moments:
         covariance: their sampling covariance.
         influence: the parts of that covariance, for the bootstrap.
         row_norms: the lengths of X's rows, which depend on X alone.
-        slopes: None unless K = 1 and the strategy identifies them.
+        slopes: None unless K = 1 and they come with the rest. See `Design.slopes`.
         growth: how Var(Q̂) changes with Q. By default, as for a mean over pairs of rows.
         allowance: what to add to Cov(Q̂) for an interval of value ± z·se, or None.
         bias: a bound on |E Q̂ − Q|/Q, or None where there is no bias.
         status: a `Status` code for a failure of the strategy itself, or None.
         replicates: a bootstrap's draws of the `Statistics`, along a new first axis, or None.
+        leading: None unless the strategy sets leading directions apart.
+        found: whatever the design's other methods need again.
     """
 
     statistics: Statistics
@@ -109,6 +151,8 @@ class Moments:
     bias: Array | None = None
     status: Array | None = None
     replicates: Statistics | None = None
+    leading: Leading | None = None
+    found: Any = None
 
 
 @pytree
@@ -152,6 +196,23 @@ class Design(abc.ABC):
 
     def least_squares(self) -> LeastSquares | None:
         """X's own covariance, for the estimators that regress on X, if it is factorised."""
+        return None
+
+    def slopes(self, moments: Moments, joint: bool) -> Slopes | None:
+        """One response's slopes. Unless `joint`, only each one's own error will be asked for."""
+        return moments.slopes
+
+    @property
+    def has_form(self) -> bool:
+        """Whether it offers `form`."""
+        return False
+
+    def form(self, moments: Moments, pairs: int) -> Form:
+        """The `Form` behind one response's moments, with so many pairs of opposite draws."""
+        raise NotImplementedError
+
+    def forecast(self, y: Array, seen: Array) -> "tuple[Array, Design] | None":
+        """y as the other rows that are `seen` predict it, and the design for what that leaves."""
         return None
 
     def slope_weights(self, slopes: Slopes) -> SlopeWeights | None:

@@ -143,7 +143,7 @@ def _beyond(observed: Array, expected: Array | float) -> Array:
     return safe_divide(jnp.maximum(observed - expected, 0), observed)
 
 
-class _Terms(NamedTuple):
+class RowTerms(NamedTuple):
     """k·(e²/S − r) for each row, then kr and kr² side by side, and k²r². Also their sums."""
 
     own: Array
@@ -185,6 +185,22 @@ def noise_of_weights(
     return _finish(rows, residuals, pooled, unit, *sums)
 
 
+def weighted_sums(columns: Array, residuals: Residuals, weights: Array) -> RowTerms:
+    """For `noise_of_sums`: each column's sums, where a_i² is in proportion to weights_i·x_i²."""
+    own, second, fourth = _terms(residuals)
+    sums = _powers(columns, RowTerms(own * weights, second * weights[:, None], fourth * weights**2))
+    scale = safe_divide(1, matmul(weights, columns**2))
+    return RowTerms(sums.own * scale, sums.second.T * scale[:, None], sums.fourth * scale**2)
+
+
+def noise_of_sums(
+    rows: Rows, residuals: Residuals, pooled: SlopeNoise, sums: RowTerms
+) -> RowwiseNoise:
+    """The noise of slopes whose weights are known only in proportion, from `weighted_sums`."""
+    unit = safe_sqrt(safe_divide(pooled.diagonal(), residuals.variance))
+    return _finish(rows, residuals, pooled, unit, sums._replace(second=sums.second.T), None)
+
+
 @pytree
 class _Dense:
     matrix: Array
@@ -197,7 +213,7 @@ class _Dense:
 
 
 @stage
-def _begin(rows: Rows, precision: Precision, residuals: Residuals) -> tuple[Array, Array, _Terms]:
+def _begin(rows: Rows, precision: Precision, residuals: Residuals) -> tuple[Array, Array, RowTerms]:
     """Each column's length, what turns a row of X into its weights over that, and the terms."""
     root = precision.root
     # Fourth powers in X's own units could overflow.
@@ -206,31 +222,31 @@ def _begin(rows: Rows, precision: Precision, residuals: Residuals) -> tuple[Arra
     return unit, root * scaled if root.ndim == 1 else matmul(root.T, scaled), _terms(residuals)
 
 
-def _terms(residuals: Residuals) -> _Terms:
+def _terms(residuals: Residuals) -> RowTerms:
     r = residuals.slack
     k = 1 / jnp.maximum(r * r, 0.25)
     own = k * (safe_divide(residuals.values**2, residuals.variance) - r)
-    return _Terms(own, jnp.stack([k * r, k * r * r], axis=1), (k * r) ** 2)
+    return RowTerms(own, jnp.stack([k * r, k * r * r], axis=1), (k * r) ** 2)
 
 
 def _weigh(block: Array, mixing: Array) -> Array:
     return block * mixing[None] if mixing.ndim == 1 else matmul(block, mixing)
 
 
-def _powers(a: Array, terms: _Terms) -> _Terms:
+def _powers(a: Array, terms: RowTerms) -> RowTerms:
     squares = a * a
-    return _Terms(
+    return RowTerms(
         matmul(terms.own, squares),
         matmul(terms.second.T, squares),
         matmul(terms.fourth, squares**2),
     )
 
 
-def _sums(block: Array, terms: _Terms, mixing: Array) -> tuple[tuple[_Terms, None], None]:
+def _sums(block: Array, terms: RowTerms, mixing: Array) -> tuple[tuple[RowTerms, None], None]:
     return (_powers(_weigh(block, mixing), terms), None), None
 
 
-def _with_meat(block: Array, terms: _Terms, mixing: Array) -> tuple[tuple[_Terms, Array], None]:
+def _with_meat(block: Array, terms: RowTerms, mixing: Array) -> tuple[tuple[RowTerms, Array], None]:
     a = _weigh(block, mixing)
     return (_powers(a, terms), gram(a.T, terms.own)), None
 
@@ -241,7 +257,7 @@ def _finish(
     residuals: Residuals,
     pooled: SlopeNoise,
     unit: Array,
-    sums: _Terms,
+    sums: RowTerms,
     meat: Array | None,
 ) -> RowwiseNoise:
     S, r, free = residuals.variance, residuals.slack, jnp.asarray(residuals.free, unit.dtype)

@@ -92,7 +92,7 @@ def signal_covariance(
         y1, y2: n each, with NaN where a trait is unobserved. Which rows those are may depend on the
             fixed covariates, but not on X.
         link: one link for both traits, or a pair. The default is logit.
-        covariance: how to handle Σ. The default is `FullSample()` if p ≤ n − 3, else `Spectral()`.
+        covariance: how to handle Σ. The default is `FullSample()`, or from p near n `Spectral()`.
         heavy_tails: whether to let the indices' variances differ between rows, as their lengths do.
         adjust: n x q fixed covariates, of any distribution. They stay out of the signals.
         variance: a `Bootstrap`, in place of the closed form.

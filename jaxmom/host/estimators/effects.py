@@ -131,6 +131,7 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
             fitting.check_rows(selection.row_norms)
             fitting.learn(dominant=tuple(shares))
         if treated is None:
+            fitting.weigh_refining(y)
             attempt = fitting.run(core.missing_mean, y)
         else:
             attempt = fitting.run(core.treatment_effect, treated, y)

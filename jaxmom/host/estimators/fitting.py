@@ -12,6 +12,7 @@ from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
 from jaxmom.highdim.checks.dominance import dominant_columns
 from jaxmom.highdim.checks.separation import separating_columns
+from jaxmom.highdim.checks.strength import linear_share
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.highdim.moments.seam import label_of
@@ -22,7 +23,7 @@ from jaxmom.host.data.repeats import copied_rows
 from jaxmom.host.data.responses import MIN_ROWS
 from jaxmom.host.diagnostics import Diagnostics
 from jaxmom.host.names import listed
-from jaxmom.host.policy import DOMINANCE, Facts, choose_plan, diagnose
+from jaxmom.host.policy import DOMINANCE, Facts, choose_plan, diagnose, may_refine
 from jaxmom.host.resources import capacity, computing, require_memory
 from jaxmom.host.results.method import Method
 from jaxmom.host.results.result import Result
@@ -105,6 +106,13 @@ class Fitting:
             plan = self.plan()
         return self._last
 
+    def weigh_refining(self, y: np.ndarray) -> None:
+        """Learns the share of the responses y that X explains, where that decides the strategy."""
+        if may_refine(self.plan().covariance):
+            share, norms = to_numpy(linear_share(self.prepared, y.reshape(len(y), -1)))
+            self.check_rows(norms)
+            self.learn(share=float(share.max()))
+
     @property
     def readable(self) -> Any:
         """X, in the form from which a few rows or columns are quickest to take."""
@@ -165,7 +173,9 @@ class Fitting:
         self._diagnose(found.row_norms)
         assert self.facts.diagnostics is not None
         rank = self.facts.rank or self.facts.diagnostics.rank
-        self.learn(rank=rank, regresses=design.least_squares() is not None)
+        self.learn(
+            rank=rank, regresses=design.least_squares() is not None, has_form=design.has_form
+        )
 
     def _diagnose(self, norms: RowNorms | None) -> None:
         if norms is not None and not np.isfinite(norms.squared).all():

@@ -13,15 +13,16 @@ from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
 from jaxmom.highdim.checks.separation import separating_columns
 from jaxmom.highdim.glm.estimator import SCORES, link_of
+from jaxmom.highdim.glm.fit import GLMFit
 from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
 from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data
-from jaxmom.host.data.responses import check_response, resolve_link
+from jaxmom.host.data.responses import Response, check_response, resolve_link
 from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.fitting import Attempt, Fitting, refuse_separation, with_dominant
 from jaxmom.host.names import listed
-from jaxmom.host.policy import OVERSHOOT, reducible_columns
+from jaxmom.host.policy import OVERSHOOT, may_refine, reducible_columns
 from jaxmom.host.results.prediction import Prediction
 from jaxmom.host.results.result import Result
 from jaxmom.host.results.tables import Section
@@ -29,7 +30,10 @@ from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
 from jaxmom.links import Link, LinkLike
 
-_OVERALL = ("signal", "signal_lower_bound", "heritability", "explained", "index_mean", "intercept")
+_OVERALL = (
+    *("signal", "leading_signal", "signal_lower_bound"),
+    *("heritability", "explained", "index_mean", "intercept"),
+)
 _UNSOLVED = "The score equations have no solution, as when the cases are separated."
 
 
@@ -69,8 +73,8 @@ def glm(
         method: "moments", "score", or "reduced" for the score equations less their bias. By
             default one of the last two if p is small against n and no `covariance` is given.
         heavy_tails: whether to correct for heavy-tailed rows. By default, if X has them.
-        index_shape: whether to estimate the index's distribution on these rows instead, which needs
-            p < n and a binary link. By default, if X is not normal and `heavy_tails` is not given.
+        index_shape: whether to estimate the index's distribution on these rows instead, for a
+            binary link. By default, if X is wide or not normal and `heavy_tails` is not given.
         fixed_columns: names or positions of columns of X to treat as fixed, and still count in the
             signal. By default, those that are not normal and carry much of the index.
         variance: a `Bootstrap`, in place of the closed form.
@@ -120,7 +124,7 @@ def glm(
 
 
 def _fit(fitting: Fitting, y: np.ndarray, link: Link) -> Attempt:
-    """Fits, and again if the score equations fail or some columns turn out to be dominant."""
+    """Fits, and again if the score equations fail, refining pays or some columns are dominant."""
     fitting.learn(reducible=reducible_columns(y, link))
     fitting.plan()
     if fitting.facts.regresses:
@@ -132,6 +136,11 @@ def _fit(fitting: Fitting, y: np.ndarray, link: Link) -> Attempt:
         if fitting.asked.method in SCORES:
             raise EstimationError(f'{_UNSOLVED} Use method="moments".')
         fitting.learn(unsolved=True)
+        attempt = fitting.run(core.glm, y)
+    if may_refine(attempt.plan.covariance):
+        fit = attempt.fit
+        shares = fit.explained.value if link.linear else fit.moment / y.var(0)
+        fitting.learn(share=float(np.median(np.nan_to_num(shares))))
         attempt = fitting.run(core.glm, y)
     if fitting.asked.fixed_columns is not None or attempt.fit.slopes is None or link.linear:
         return attempt
@@ -166,14 +175,8 @@ def _notes(attempt: Attempt, fitting: Fitting, link: Link) -> Iterator[str]:
     fit, inputs, by_moments = attempt.fit, fitting.inputs, attempt.plan.method == "moments"
     if fitting.facts.unsolved:
         yield _UNSOLVED
-    if fit.signal_lower_bound is not None:
-        spread = inputs.responses["y"].values.var(0, ddof=1)
-        if (fit.moment - OVERSHOOT * fit.moment_se > spread).any():
-            yield (
-                "The estimate explains more variance than the response has, so the coefficients do "
-                "favour the top principal components. Use signal_lower_bound, or put those "
-                "components in adjust=."
-            )
+    if fit.leading_signal is not None:
+        yield from _leading_notes(fit, inputs.responses["y"])
     if fit.coef is not None and fit.coef.open is not None and fit.coef.open.any():
         separated = np.abs(np.atleast_2d(fit.coef.open)).sum(0)
         yield separation_note(itertools.compress(inputs.names, separated))
@@ -193,15 +196,31 @@ def _notes(attempt: Attempt, fitting: Fitting, link: Link) -> Iterator[str]:
         "variance"
     )
     yield f"The signal is the variance of the index{given}; {shares}."
-    if fit.signal_lower_bound is not None:
+    if fit.leading_signal is not None:
         yield (
-            "The signal assumes that the coefficients favour none of the covariates' principal "
-            "components. signal_lower_bound does not need that."
+            "The estimates assume that, past the leading principal components, the coefficients "
+            "favour no direction. signal_lower_bound does not need that."
         )
-    if fit.coef is None:
+
+
+def _leading_notes(fit: GLMFit, response: Response) -> Iterator[str]:
+    leading = fit.leading_signal
+    assert leading is not None
+    if (crowded := np.atleast_1d(leading.crowded)).any():
+        whose = listed(tuple(itertools.compress(response.names, crowded)), 8)
+        count, share = (
+            np.atleast_1d(x)[crowded].max() for x in (leading.directions, leading.share)
+        )
         yield (
-            "Single coefficients are not identified by this method. For them, state Σ with "
-            "covariance=Known(sigma), or use fewer columns than rows."
+            f"More of the signal for {whose} lies on the leading principal components than their "
+            f"share: leading_signal is the part on the top {count:.0f}, which hold {share:.0%} of "
+            "X's variance. Population structure or batches may be the cause. If they are not of "
+            "interest, put them in adjust=."
+        )
+    if (fit.moment - OVERSHOOT * fit.moment_se > response.values.var(0, ddof=1)).any():
+        yield (
+            "The estimate explains more variance than the response has, so the coefficients "
+            "favour more components than the leading ones. Use signal_lower_bound."
         )
 
 

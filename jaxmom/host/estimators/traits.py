@@ -76,6 +76,7 @@ def signal_covariance(
     responses = [fitting.inputs.responses[role] for role in given]
     seen = [~np.isnan(x.values) for x in responses]
     with fitting.computing():
+        fitting.weigh_refining(np.column_stack([x.values for x in responses]))
         attempt = fitting.run(core.signal_covariance, *(x.values for x in responses))
         fitting.raise_failure(
             Status(int(attempt.fit.status)),

@@ -36,6 +36,7 @@ class Method(str):
         parts = {
             plan.method: True,
             label: plan.method == "moments",
+            "refined": getattr(plan.covariance, "refine", None),
             "corrected for heavy-tailed rows": plan.heavy_tails,
             "corrected for the index's shape (heavy tails, skew)": plan.index_shape,
             f"with {', '.join(fixed)} treated as fixed": fixed,

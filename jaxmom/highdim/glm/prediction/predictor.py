@@ -22,7 +22,7 @@ from jaxmom.highdim.preparation import (
     Prepared,
     by_row,
     default_strategy,
-    is_wide,
+    is_crowded,
     prepare_for,
 )
 from jaxmom.links import Link, LinkLike
@@ -81,7 +81,7 @@ def predictor(
     link, options = link_of(plan), (covariance, adjust, where, plan.covariance, plan.fixed_columns)
     if not isinstance(X, Prepared) and all(option is None for option in options):
         X = as_matrix(X)
-        covariance = None if is_wide(X.shape[0], X.shape[-1], 1) else _FromFeatures()
+        covariance = None if is_crowded(X.shape[0], X.shape[-1], 1) else _FromFeatures()
     prepared = prepare_for(X, plan, y, covariance=covariance, adjust=adjust, where=where)
     (n, p), rows = prepared.X.shape, prepared.rows
     columns = by_row("y", y, n, matrix=True).reshape(n, -1).T.astype(rows.dtype)

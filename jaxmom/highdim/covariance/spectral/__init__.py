@@ -1,0 +1,1 @@
+"""The Spectral strategy: moments and slopes along the Gram matrix's eigenvectors."""
