@@ -133,7 +133,7 @@ def outliers(rng, link):
     return Draw(X, draw_response(rng, link, X @ coef), link, coef, (X @ coef).var(ddof=1))
 
 
-def on_wide(rng, name, kind, link, count=100):
+def on_wide(rng, name, kind, link, count=200):
     """A signal of 1. A "large" coefficient holds a tenth of it, and is judged alone."""
     X, top = designs.wide(name)
 

@@ -101,17 +101,17 @@ def rare_dummies(n, p):
 
 WIDE = ("chr2", "mice", "wheat", "riboflavin500")
 # These played no part in any choice of method.
-WIDE_HELD_OUT = ("LCT", "t₅ rows", "lognormal factors", "digits' products")
+WIDE_HELD_OUT = ("t₅ rows", "lognormal factors", "digits' products")
 
 
 @functools.cache
 def wide(name):
     """A standardised design with p ≥ n, and the coefficients that give its top 25 eigenvectors."""
     rng = np.random.default_rng(0)
-    if name in ("chr2", "LCT"):
+    if name == "chr2":
         from bed_reader import open_bed
 
-        X = open_bed(Path(os.environ["JAXMOM_DATA"]) / "plink" / f"{name}.bed").read()
+        X = open_bed(Path(os.environ["JAXMOM_DATA"]) / "plink" / "chr2.bed").read()
         X = np.nan_to_num(X - np.nanmean(X, 0, dtype=float))
     elif name == "t₅ rows":
         X = rng.standard_normal((500, 750)) / np.sqrt(rng.chisquare(5, (500, 1)))

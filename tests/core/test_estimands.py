@@ -131,6 +131,7 @@ def traced(estimand, field=None, **options):
 FEATURES = {
     "Coefficients": traced("glm", "coef"),
     "signal_lower_bound": traced("glm", "signal_lower_bound"),
+    "leading_signal": traced("glm", "leading_signal"),
     "adjust=": traced("glm", adjust=ADJUST),
     "fixed_columns=": traced("glm", fixed_columns=[0, 1], link=jm.core.identity),
     "where=": traced("glm", where=np.ones(N, bool)),

@@ -199,7 +199,8 @@ def _notes(attempt: Attempt, fitting: Fitting, link: Link) -> Iterator[str]:
     if fit.leading_signal is not None:
         yield (
             "The estimates assume that, past the leading principal components, the coefficients "
-            "favour no direction. signal_lower_bound does not need that."
+            "favour no direction; signal_lower_bound does not need that. A column that is highly "
+            "correlated with one of large effect shows that effect too."
         )
 
 
@@ -234,7 +235,7 @@ def _normality_notes(attempt: Attempt, link: Link) -> Iterator[str]:
         else:
             yield (
                 f"{departure}. The fit corrects for that, but can still understate a signal that "
-                f"rests on a few rare columns. {remedy}"
+                f"rests on a few rare columns or outlying rows. {remedy}"
             )
     if found.dominant and not (plan.index_shape or plan.fixed_columns):
         yield (

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
+from scipy import optimize
 from scipy.special import expit
 
 import jaxmom as jm
@@ -52,7 +53,7 @@ def test_the_bound_is_the_ridge_formula_and_fixed_covariates_are_projected_out()
     inverse = np.linalg.inv(Z @ Z.T / P + 0.1 * np.eye(N - 3))
 
     design = Spectral().prepare(as_matrix(X), rows)
-    np.testing.assert_allclose(design.eigenvalues, np.linalg.eigvalsh(Z @ Z.T / P))
+    np.testing.assert_allclose(design.basis.values, np.linalg.eigvalsh(Z @ Z.T / P))
     np.testing.assert_allclose(
         design.lower_bound().moments(W).statistics.quadratic[0, 0],
         w @ w / (N - 3) - w @ inverse @ w / np.trace(inverse),
@@ -90,7 +91,7 @@ def test_a_borrowed_array_gives_numpys_eigenvalues(order):
     X = np.asarray(np.random.default_rng(0).integers(0, 3, (400, 5300), np.int8), order=order)
     Z = (X - X.mean(0)) / X.std(0, ddof=1)
     design = Spectral().prepare(as_matrix(X), make_rows(400, None, float))
-    np.testing.assert_allclose(design.eigenvalues, np.linalg.eigvalsh(Z @ Z.T / 5300)[1:])
+    np.testing.assert_allclose(design.basis.values, np.linalg.eigvalsh(Z @ Z.T / 5300)[1:])
 
 
 def test_a_linear_map_of_dependent_responses_maps_the_moments():
@@ -169,7 +170,7 @@ def test_pure_noise_gives_a_signal_with_an_interval():
     fit = jm.glm(sample()[0], rng.integers(0, 2, (N, 40)))
     low, high = fit.signal.interval()
     assert (fit.signal.value >= 0).all() and (high >= low).all() and np.isfinite(fit.moment).all()
-    assert np.mean(low == 0) >= 0.9 and fit.coef is None
+    assert np.mean(low == 0) >= 0.9
 
 
 def test_the_bound_holds_where_the_index_splits_the_rows_in_two():
@@ -190,3 +191,40 @@ def test_the_signal_is_right_on_wheat(outside_data):
     low, high = signal.interval()
     assert 0.85 < np.median(signal.value) < 1.18
     assert np.mean((low <= 1) & (high >= 1)) >= 0.9
+
+
+def test_slopes_and_their_errors_are_those_of_generalised_least_squares():
+    X, W = sample()
+    design = Spectral().prepare(as_matrix(X), ROWS)
+    moments = design.moments(W)
+    slopes, Z = design.slopes(moments, True), (X - X.mean(0)) / X.std(0, ddof=1)
+    assert not moments.leading.crowded
+    noise, each = slopes.noise, slopes.noise.prior
+    others = [each * np.delete(Z, j, 1) @ np.delete(Z, j, 1).T for j in range(3)]
+
+    def information(level):
+        return Z[:, 0] @ np.linalg.solve(level * np.eye(N) + each * Z @ Z.T, Z[:, 0])
+
+    level = optimize.brentq(lambda x: information(x) - noise.information[0], 1e-3, 10)
+    for j, random in enumerate(others):
+        solved = np.linalg.solve(level * np.eye(N) + random, Z[:, j])
+        scale, precision = X[:, j].std(ddof=1), solved @ Z[:, j]
+        assert slopes.value[j] == pytest.approx(float(solved @ W[:, 0] / precision / scale))
+        assert noise.diagonal()[j] == pytest.approx(1 / precision / scale**2)
+
+
+def test_the_error_of_a_sum_allows_for_the_columns_correlation():
+    X, W = sample()
+    X[:, 1] = X[:, 0]
+    fit = core.glm(X, W[:, 0], link=core.identity, covariance=Spectral())
+    alone, total = (fit.delta(f).se for f in (lambda e: e.coef[0], lambda e: e.coef[:2].sum()))
+    assert alone == pytest.approx(float(fit.coef.se[0]), rel=0.01)
+    assert total == pytest.approx(2 * float(alone), rel=0.05)
+
+
+def test_the_order_of_the_rows_and_the_labels_change_nothing():
+    X, W = sample()
+    y, order = 1.0 * (W[:, 0] > 0), np.random.default_rng(0).permutation(N)
+    fits = [jm.glm(*data) for data in ((X, y), (X[order], y[order]), (X, 1 - y))]
+    assert fits[0].method.index_shape
+    np.testing.assert_allclose([fit.signal.value for fit in fits], fits[0].signal.value, rtol=1e-6)

@@ -109,11 +109,7 @@ def _weigh(rotation: Rotation) -> _Weighting:
         jnp.where(rotation.crowded, 0, used),
     )
     inverse = kept / shape_of(share, g)
-    # Two estimates of V's scale, which agree unless the share is at an end of its range.
-    level = jnp.maximum(
-        matmul(inverse, rotated**2) / kept.sum(),
-        safe_divide(matmul(g * inverse**2, rotated**2), matmul(g, inverse)),
-    )
+    level = matmul(inverse, rotated**2) / kept.sum()
     inverse *= safe_divide(1, level)
 
     diagonal = rows.keep(matmul(vectors**2, inverse))
