@@ -109,7 +109,12 @@ def _weigh(rotation: Rotation) -> _Weighting:
         jnp.where(rotation.crowded, 0, used),
     )
     inverse = kept / shape_of(share, g)
-    level = matmul(inverse, rotated**2) / kept.sum()
+    # V's scale over all directions, and over those that the columns load on. They differ where the
+    # top ones hold more than the line says, though too little for the bands' test.
+    level = jnp.maximum(
+        matmul(inverse, rotated**2) / kept.sum(),
+        safe_divide(matmul(g * inverse**2, rotated**2), matmul(g, inverse)),
+    )
     inverse *= safe_divide(1, level)
 
     diagonal = rows.keep(matmul(vectors**2, inverse))
