@@ -23,6 +23,7 @@ _FLAGS = {
     "covariance=Spectral()": "--strategy spectral",
     "Spectral()": "--strategy spectral",
     "covariance=": "--covariance",
+    "treated_label=": "--treated-label",
     "observed=": "--observed",
     "adjust=": "--adjust",
     "where=": "--where",

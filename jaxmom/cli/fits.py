@@ -1,5 +1,6 @@
 """The commands that fit a model to a file."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,7 @@ def _outcome_options(command: Command) -> Command:
     options = [
         click.option("--response", metavar="COLUMN", help="The outcome, empty where unobserved."),
         click.option("--observed", metavar="COLUMN", help="1 where the outcome counts, else 0."),
+        click.option("--adjust", multiple=True, metavar="NAMES", help="Fixed covariates."),
         click.option(
             "--link",
             type=click.Choice(["logit", "probit", "cloglog"]),
@@ -91,7 +93,7 @@ def _outcome_options(command: Command) -> Command:
         ),
         click.option(
             "--method",
-            type=click.Choice(["moments", "doubly_robust"]),
+            type=click.Choice(["doubly_robust", "balanced", "moments"]),
             help="[default: by n and p]",
         ),
     ]
@@ -106,6 +108,7 @@ def _fit_outcome(
     file: Path,
     response: str | None,
     observed: str | None,
+    adjust: tuple[str, ...],
     link: str,
     method: str | None,
     columns: CovariateOptions,
@@ -113,7 +116,7 @@ def _fit_outcome(
     how: MethodOptions,
     output: OutputOptions,
 ) -> None:
-    data = columns.arguments(file, table, {**roles, "y": response, "observed": observed})
+    data = columns.arguments(file, table, {**roles, "y": response, "observed": observed}, adjust)
     fit = estimator(**data, **how.arguments(), link=link, method=method)
     output.show(fit, lambda: output.document(fit, fit.estimates, **_description(fit)))
 
@@ -128,11 +131,13 @@ def missing_mean(**options: Any) -> None:
 
 @click.command(short_help="Estimate a treatment's effect.")
 @click.option("--treatment", metavar="COLUMN", required=True, help="1 or yes for the treated.")
+@click.option("--treated-label", metavar="LABEL", help="The treated arm's label in that column.")
 @_outcome_options
 @_shared
-def effect(treatment: str, **options: Any) -> None:
+def effect(treatment: str, treated_label: str | None, **options: Any) -> None:
     """Estimate a treatment's effect, where the covariates hold every confounder."""
-    _fit_outcome(jm.treatment_effect, {"treated": treatment}, **options)
+    estimator = functools.partial(jm.treatment_effect, treated_label=treated_label)
+    _fit_outcome(estimator, {"treated": treatment}, **options)
 
 
 @click.command(short_help="Fit least squares or instrumental variables.")

@@ -110,10 +110,13 @@ def prepare_for(X: Covariates, plan: Plan, responses: object, **data: Any) -> Pr
 def default_strategy(n: int, p: int, c: int, method: str | None = None) -> Strategy:
     """The strategy that the shapes call for when Σ is unknown, with c fixed covariates in all.
 
-    Any `method` but the moments regresses on X for as long as it can.
+    Any `method` but the moments regresses on X for longer, since that is what makes it exact.
     """
-    too_many = is_crowded if method in (None, "moments") else is_wide
-    return Spectral() if too_many(n, p, c) else FullSample()
+    if method in (None, "moments"):
+        return Spectral() if is_crowded(n, p, c) else FullSample()
+    # Balanced weights need residuals for their own few terms, and for their errors.
+    spare = round(n**0.5) if method == "balanced" else 0
+    return Spectral() if is_wide(n, p + spare, c) else FullSample()
 
 
 def is_crowded(n: int, p: int, c: int) -> bool:

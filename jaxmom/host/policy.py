@@ -19,7 +19,7 @@ from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import Description, Strategy
 from jaxmom.highdim.plan import Plan
-from jaxmom.highdim.preparation import default_strategy
+from jaxmom.highdim.preparation import default_strategy, is_crowded
 from jaxmom.highdim.traits.estimator import link_pair
 from jaxmom.host.diagnostics import EXACT_FIT, Diagnostics
 from jaxmom.links import Link, as_link
@@ -55,9 +55,6 @@ _REFINED_SHARE, _REFINED_GAIN = 0.3, 0.05
 # Moments waste most of the information in large counts. The reduced score equations hold up to so
 # many columns for each row with more than one event, and for each row.
 _FOR_EACH_LARGE_COUNT, _FOR_EACH_ROW = 1.5, 0.5
-# Least squares in each arm is unbiased for any X, but grows noisy as p nears the arm's size. These
-# are the shares of that size up to which it beats moments whose normal index is in doubt.
-_WITH_HEAVY_TAILS, _WITH_DOMINANT_COLUMNS = 0.5, 0.75
 # The estimators for few covariates hold about this many copies of X.
 _COPIES = 8
 
@@ -70,7 +67,7 @@ class Facts:
         estimand: "glm", "effect" (a mean too) or "traits".
         n, p, fixed, outcomes: the counts of rows, columns, fixed covariates and outcomes.
         capacity: how many floats the device holds.
-        fewest: for an effect, the observed outcomes in the smaller arm.
+        fewest, seen: for an effect, the observed outcomes in the smaller arm, and in all.
         reducible: for a GLM, the most columns for which the reduced score equations hold.
         separated: the positions of the columns that separate one of its outcomes.
         rank: of X, as its first design found it.
@@ -90,6 +87,7 @@ class Facts:
     outcomes: int
     capacity: float
     fewest: int = 0
+    seen: int = 0
     reducible: float = 0
     separated: tuple[int, ...] = ()
     rank: int | None = None
@@ -119,7 +117,8 @@ def _strategy(asked: Plan, facts: Facts) -> Strategy:
     if asked.covariance is not None:
         return _refined(asked, asked.covariance, facts)
     columns = facts.p if facts.rank is None or facts.p > _WIDEST * facts.n else facts.rank
-    return default_strategy(facts.n, columns, facts.fixed + 1, asked.method)
+    method = "balanced" if _may_balance(asked, facts) else asked.method
+    return default_strategy(facts.n, columns, facts.fixed + 1, method)
 
 
 def may_refine(strategy: Strategy | None) -> bool:
@@ -205,16 +204,23 @@ def reducible_columns(y: np.ndarray, link: Link) -> float:
     return float(n * (4 * mean * (1 - mean)).min() if link.probability else n) ** (2 / 3)
 
 
+def _may_balance(asked: Plan, facts: Facts) -> bool:
+    """Whether the default may weight the rows. With missing outcomes, X must fit those seen."""
+    is_open = not (asked.method or asked.covariance or asked.heavy_tails)
+    columns = facts.p if facts.rank is None else facts.rank
+    fits = asked.complete or not is_crowded(facts.seen, columns, facts.fixed + 1)
+    return facts.estimand == "effect" and is_open and fits
+
+
 def _for_effect(asked: Plan, facts: Facts, found: Diagnostics) -> dict[str, object]:
     """It never looks at the outcome's values."""
     method = asked.method or "moments"
-    if asked.method is None and not asked.heavy_tails and _may_regress(asked, facts):
-        most = max(facts.fewest**-0.5, FEW)
-        # A regression for a binary outcome needs more rows.
-        if not asked.binary and (facts.dominant or found.heavy_tails):
-            most = max(most, _WITH_DOMINANT_COLUMNS if facts.dominant else _WITH_HEAVY_TAILS)
-        if (found.rank or 0) / facts.fewest <= most:
-            method = "doubly_robust"
+    if _may_balance(asked, facts) and _may_regress(asked, facts):
+        columns = (found.rank or 0) + facts.fixed
+        few = columns <= max(facts.fewest**0.5, FEW * facts.fewest)
+        method = "doubly_robust" if few else "balanced"
+    elif _may_balance(asked, facts) and facts.has_form and asked.complete:
+        method = "balanced"
     tails = found.heavy_tails and method == "moments"
     return {
         "method": method,

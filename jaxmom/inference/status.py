@@ -7,8 +7,10 @@ from jax import Array
 
 
 class Status(IntEnum):
-    """The outcome of a fit. The first three are results; the others are failures."""
+    """The outcome of a fit. Those up to `SATURATED` are results; the others are failures."""
 
+    EXTRAPOLATED = -2
+    ATE_EXTRAPOLATED = -1
     OK = 0
     NO_SIGNAL = 1
     SATURATED = 2
@@ -34,6 +36,14 @@ class Status(IntEnum):
 
 
 _MESSAGES = {
+    Status.EXTRAPOLATED: (
+        "Many rows have no like among those whose outcome is seen, so every estimate is an "
+        "extrapolation, which rests on the outcome being linear in the covariates."
+    ),
+    Status.ATE_EXTRAPOLATED: (
+        "Many untreated rows have no like among the treated, so the average effect is an "
+        "extrapolation. The effect on the treated stands."
+    ),
     Status.OK: "The moment equations were solved.",
     Status.NO_SIGNAL: (
         "The covariates explain no more than noise would, so the signal is estimated as 0. "

@@ -176,7 +176,9 @@ def regression_moments(
     moments = assemble_moments(rows, statistics, Influence(terms, excess, degenerate), norms)
     status = first_status((free - p < 2, Status.NOT_IDENTIFIED))
     growth = Growth.of(w, 2 * p / (n * spare), 4 / n, 2 / n, signed=True)
-    moments = dataclasses.replace(moments, growth=growth, status=status)
+    index = w - safe_divide(residuals, slack[:, None])
+    index = jnp.where(slack[:, None] > 0, index, 0)
+    moments = dataclasses.replace(moments, growth=growth, status=status, index=index)
     return moments, _Residuals(unexplained, errors, noise, noise_share)
 
 

@@ -264,7 +264,7 @@ def known_moments(
         rows, statistics, Influence(terms, 2 * degenerate, degenerate), norms
     )
     growth = Growth.of_pairs(w, 2 * dimension / (free * (free + 1)), n)
-    moments = dataclasses.replace(moments, growth=growth)
+    moments = dataclasses.replace(moments, growth=growth, index=index)
     if w.shape[1] > 1:
         return moments
     scale = spread[0, 0] / free

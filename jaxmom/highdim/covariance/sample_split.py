@@ -176,7 +176,7 @@ class SampleSplitDesign(Design):
         # A mask can leave too few rows, where a smaller X would have been refused.
         short = first_status((self.folds.spare.min() < SPARE_ROWS - 1, Status.NOT_IDENTIFIED))
         moments = allow_for_skew(
-            dataclasses.replace(moments, growth=growth, status=short), degenerate
+            dataclasses.replace(moments, growth=growth, status=short, index=index), degenerate
         )
         if (both := halves.slopes) is None:
             return moments

@@ -12,14 +12,17 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmom.classical.score import information, solve_score
-from jaxmom.highdim.effects.fit import EffectValues, MeanValues, effect_fit, effect_values, mean_fit
-from jaxmom.highdim.effects.outcomes import Arms, Study, split_arms
-from jaxmom.highdim.moments.joint import JointFit, from_rows
+from jaxmom.highdim.effects.fit import EffectValues, MeanValues, effect_values
+from jaxmom.highdim.effects.nuisance import SeenRows
+from jaxmom.highdim.effects.outcomes import Arms, Study, arm_chances, selections, split_arms
+from jaxmom.highdim.effects.overlap import Weighting, inverse_weights
+from jaxmom.highdim.effects.solved import Solved
+from jaxmom.highdim.moments.joint import from_rows
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status, first_failure, first_status
 from jaxmom.links import Link, identity, logit
-from jaxmom.numerics.arrays import cast, matmul
+from jaxmom.numerics.arrays import cast, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import triangular_norms
@@ -52,21 +55,36 @@ class Regressions:
     errors: Array
     converged: Array
 
-    def reweighted(self, Z: Array, n: Array | float, change: Array) -> Array:
-        """The index if row i counted 1 + change_i times, to first order."""
-        score = matmul(self.errors * change[None], Z) / n
+    def reweighted(
+        self, Z: Array, n: Array | float, change: Array, pull: Array | None = None
+    ) -> Array:
+        """The index if row i counted 1 + change_i times, and the prior's centre added `pull`."""
+        score = matmul(self.errors * change[None], Z) / n + (0 if pull is None else pull[None])
         step = jax.vmap(lambda root, x: matmul(matmul(root, x), root))(self.roots, score)
         return self.index + matmul(step, Z.T)
+
+
+def _penalty(link: Link, Z: Array, n: Array | float, ridge: Array) -> Array:
+    faint = jnp.full(Z.shape[1], jnp.maximum(_PRIOR / n, 100 * jnp.finfo(Z.dtype).eps), Z.dtype)
+    return faint.at[0].multiply(float(not link.linear)).at[1:].add(ridge / n)
+
+
+def _common_slopes(seen: SeenRows, arms: Arms, y: Array) -> Array:
+    """Those of least squares with an intercept for each arm. The first is 0."""
+    if len(arms.seen) == 2:
+        treated = seen.whiten(arms.seen[:1].T)[:, 0]
+        varies = matmul(treated, treated) > jnp.finfo(y.dtype).eps ** 0.5
+        y -= arms.seen[0] * safe_divide(matmul(treated, y), varies * matmul(treated, treated))
+    return seen.coefficients(y[:, None])[:, 0].at[0].set(0)
 
 
 def _regress(
     Z: Array, n: Array | float, *problems: tuple[Link, Array, Array, Array]
 ) -> list[Regressions]:
     """Solves each (link, ridge on the slopes, G x n responses, G x n indicators of the rows)."""
-    faint = jnp.full(Z.shape[1], jnp.maximum(_PRIOR / n, 100 * jnp.finfo(Z.dtype).eps), Z.dtype)
 
     def fit(link: Link, ridge: Array, data: tuple[Array, Array]) -> tuple[Array, ...]:
-        (y, weights), penalty = data, faint.at[1:].add(ridge / n)
+        (y, weights), penalty = data, _penalty(link, Z, n, ridge)
         beta, converged = solve_score(link, Z, y, weights / n, penalty)
         index = matmul(Z, beta)
         mean, slope = link.derivatives(index, 2)
@@ -90,31 +108,35 @@ def _regress(
 
 
 @stage
-def fit_doubly_robust(rows: Rows, Z: Array, study: Study, variance: Bootstrap | None) -> JointFit:
-    """A `MeanFit`, or an `EffectFit` if there is a treatment, from X's `whitened` copy."""
+def fit_doubly_robust(rows: Rows, Z: Array, study: Study, variance: Bootstrap | None) -> Solved:
+    """From X's `whitened` copy."""
     arms, link, n = split_arms(study, rows), cast(study.link, Z.dtype), rows.count
-    single = study.treated is None
-    # The chance of treatment comes first, and then the chance of being observed within each arm.
-    responses, among = arms.seen, arms.members
-    if not single:
-        kept = slice(0 if study.complete else None)
-        responses = jnp.concatenate([arms.members[:1], responses[kept]])
-        among = jnp.concatenate([rows.counted[None], among[kept]])
-    curve, centres = (logit, 0 * arms.means) if study.binary else (identity, arms.means)
-    y = arms.deviations + arms.seen * (arms.means - centres)[:, None]
-    firm, slight = _shrinkage(Z, arms)
+    single, (responses, among) = study.treated is None, selections(study, arms, rows)
+    seen, (firm, slight) = SeenRows.of(rows, Z, arms.seen.sum(0)), _shrinkage(Z, arms)
+    if study.binary:
+        curve, centres, y = logit, 0 * arms.means, arms.deviations + arms.seen * arms.means[:, None]
+        offset = common_errors = 0 * rows.counted
+    else:
+        # Each arm's regression shrinks towards the common one, and so loses no linear outcome.
+        deviations = arms.deviations.sum(0)
+        offset = matmul(Z, _common_slopes(seen, arms, deviations))
+        shifts = safe_divide(matmul(arms.seen, offset), arms.seen.sum(1))
+        y = arms.deviations - arms.seen * (offset[None] - shifts[:, None])
+        curve, centres = identity, arms.means - shifts
+        common_errors = safe_divide(y.sum(0), safe_sqrt(seen.slack))
     chances, outcomes = _regress(
         Z, n, (link, firm, responses, among), (curve, slight, y, arms.seen)
     )
 
     def values(change: Array) -> MeanValues | EffectValues:
         indices = chances.reweighted(Z, n, change)
-        fitted = curve(outcomes.reweighted(Z, n, change))
+        moved = _common_slopes(seen, arms, change * common_errors) * _penalty(curve, Z, n, slight)
+        fitted = curve(outcomes.reweighted(Z, n, change, moved))
         if study.binary:
             # With no events in an arm, the faint prior would leave it a risk just above 0.
             risks = arms.means[:, None]
             fitted = jnp.where((risks == 0) | (risks == 1), risks, fitted)
-        residuals = arms.seen * (y - fitted)
+        residuals, fitted = arms.seen * (y - fitted), fitted + offset[None]
         counts = (1 + change)[None]
 
         def average(weights: Array, values: Array) -> Array:
@@ -126,7 +148,7 @@ def fit_doubly_robust(rows: Rows, Z: Array, study: Study, variance: Bootstrap | 
             correction = average(weights, residuals) + extra / weights.sum(1)
             return centres + average(target[None], fitted) + correction
 
-        weights = _inverse_chances(link(indices), arms, single)
+        weights = inverse_weights(arms, arm_chances(link(indices), arms))
         naive = arms.means + average(arms.seen, arms.deviations)
         overall = augmented(rows.counted, weights)
         if single:
@@ -148,8 +170,10 @@ def fit_doubly_robust(rows: Rows, Z: Array, study: Study, variance: Bootstrap | 
         (~(chances.converged.all() & outcomes.converged.all()), Status.NOT_CONVERGED),
         (undecided < _UNDECIDED * (rows.centre(responses[0]) ** 2).sum(), Status.SATURATED),
     )
-    status = first_failure(status, arms.status)
-    return mean_fit(joint, status) if single else effect_fit(joint, status)
+    propensity, each = link(chances.index[0]), arm_chances(link(chances.index), arms)
+    weighting = Weighting(arms, propensity, each, inverse_weights(arms, each, propensity))
+    unsupported = None if study.complete else seen.unsupported()
+    return Solved(joint, first_failure(status, arms.status), weighting, None, unsupported)
 
 
 def _shrinkage(Z: Array, arms: Arms) -> tuple[Array, Array]:
@@ -163,11 +187,3 @@ def _shrinkage(Z: Array, arms: Arms) -> tuple[Array, Array]:
     fewest = jnp.maximum(lax.stop_gradient(arms.seen).sum(1).min(), 1)
     slight = 5 * jnp.maximum(p / fewest - FEW, 0)
     return p * slight, slight
-
-
-def _inverse_chances(chances: Array, arms: Arms, single: bool) -> Array:
-    """G x n: one over the chance of being in the arm and observed, where that happened."""
-    if not single:
-        assigned = jnp.stack([chances[0], 1 - chances[0]])
-        chances = assigned * chances[1:] if len(chances) > 1 else assigned
-    return arms.seen / jnp.where(arms.seen == 0, 1, chances)

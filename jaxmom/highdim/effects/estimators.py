@@ -5,6 +5,7 @@ from typing import Any
 from jax.typing import ArrayLike
 
 from jaxmom.errors import InputError
+from jaxmom.highdim.effects.balanced import fit_balanced
 from jaxmom.highdim.effects.doubly_robust import fit_doubly_robust
 from jaxmom.highdim.effects.fit import (
     EffectFit,
@@ -12,6 +13,7 @@ from jaxmom.highdim.effects.fit import (
 )
 from jaxmom.highdim.effects.moments import fit_by_moments
 from jaxmom.highdim.effects.outcomes import Study
+from jaxmom.highdim.effects.solved import finish
 from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import (
@@ -22,6 +24,8 @@ from jaxmom.highdim.preparation import (
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.links import LinkLike, as_link, logit
 from jaxmom.numerics.arrays import as_array
+
+METHODS = ("balanced", "doubly_robust", "moments")
 
 
 def missing_mean(
@@ -34,6 +38,7 @@ def missing_mean(
     method: str | None = None,
     heavy_tails: bool | None = None,
     binary: bool | None = None,
+    adjust: ArrayLike | None = None,
     variance: Bootstrap | None = None,
     where: ArrayLike | None = None,
     plan: Plan | None = None,
@@ -53,20 +58,22 @@ def missing_mean(
         observed: n indicators to use in place of NaN. y is then ignored wherever they are 0.
         link: φ, by default logit.
         covariance: how to handle Σ. The default is `FullSample()`, or from p near n `Spectral()`.
-        method: "doubly_robust" suits any X when p is small against the number of observed rows.
+        method: "moments", the default, since the number of observed rows may be traced. With fewer
+            columns than those, "balanced" is exact for a linear y on any X, and with far fewer
+            "doubly_robust" needs only one right model.
         heavy_tails: whether to let the index's variance differ between rows, as their lengths do.
         binary: whether y is 0 or 1. Its mean then follows an S-shaped curve, and not a line.
         variance: a `Bootstrap`, in place of the closed form.
-        where, plan: as in `glm`.
+        adjust, where, plan: as in `glm`.
 
     Returns:
         A `MeanFit` with status `OK`; or `SATURATED`, where X may decide outright which rows are
-        observed, so that the mean rests on extrapolation; or NaN with the reason.
+        observed; or `EXTRAPOLATED`; or NaN with the reason.
     """
     plan = (plan or Plan()).given(
         link=link, method=method, heavy_tails=heavy_tails, binary=binary, variance=variance
     )
-    return _fit(X, y, observed, None, covariance, where, plan)
+    return _fit(X, y, observed, None, covariance, adjust, where, plan)
 
 
 def treatment_effect(
@@ -80,31 +87,35 @@ def treatment_effect(
     method: str | None = None,
     heavy_tails: bool | None = None,
     binary: bool | None = None,
+    adjust: ArrayLike | None = None,
     variance: Bootstrap | None = None,
     where: ArrayLike | None = None,
     plan: Plan | None = None,
 ) -> EffectFit:
     """Estimates the effect on y of a treatment that is given with probability φ(b + αᵀX).
 
-    Each arm's mean over all rows is a `missing_mean`. Within an arm, y may be missing by a GLM
-    of its own, with the same link. X must hold every confounder.
+    Within an arm, y may be missing by a GLM of its own, with the same link. X must hold every
+    confounder.
 
     Args:
         X: n x p, or the result of `prepare`.
         treated: n indicators.
         y: n, with NaN where it is unobserved.
         observed: as in `missing_mean`. True says that nothing is missing, which is faster.
-        link, covariance, method, heavy_tails, variance, where, plan: as in `missing_mean`.
+        link, covariance, heavy_tails, adjust, variance, where, plan: as in `missing_mean`.
+        method: as there, but "balanced" by default, unless `covariance` or `heavy_tails` is given,
+            or X is wide and `observed` is not True.
         binary: whether y is 0 or 1. It also adds the marginal risk ratio and odds ratio.
 
     Returns:
         An `EffectFit` with status `OK`; or `SATURATED`, where X may decide the treatment outright;
-        or NaN with the reason, which is `NOT_IDENTIFIED` for an arm with under two outcomes.
+        or `ATE_EXTRAPOLATED` or `EXTRAPOLATED`; or NaN with the reason, which is `NOT_IDENTIFIED`
+        for too few outcomes.
     """
     plan = (plan or Plan()).given(
         link=link, method=method, heavy_tails=heavy_tails, binary=binary, variance=variance
     )
-    return _fit(X, y, observed, treated, covariance, where, plan)
+    return _fit(X, y, observed, treated, covariance, adjust, where, plan)
 
 
 def _fit(
@@ -113,18 +124,24 @@ def _fit(
     observed: ArrayLike | None,
     treated: ArrayLike | None,
     covariance: Strategy | None,
+    adjust: ArrayLike | None,
     where: ArrayLike | None,
     plan: Plan,
 ) -> Any:
     link = as_link(plan.link or logit)
     link.require_probability("a treatment, or for being observed,")
-    if plan.method not in (None, "moments", "doubly_robust"):
-        raise InputError(f'method must be "moments" or "doubly_robust"; got {plan.method!r}.')
-    if plan.method == "doubly_robust" and plan.heavy_tails:
-        raise InputError('method="doubly_robust" suits any X, and cannot use heavy_tails.')
-    prepared = prepare_for(X, plan, as_array(y), covariance=covariance, where=where)
-    if prepared.rows.width > 1:
-        raise InputError("Means and effects take no fixed covariates. Put those in X.")
+    if plan.method not in (None, *METHODS):
+        raise InputError(f"method must be one of {', '.join(METHODS)}; got {plan.method!r}.")
+    if plan.method not in (None, "moments") and plan.heavy_tails:
+        raise InputError(f'method="{plan.method}" suits any X, and cannot use heavy_tails.')
+    data = {"covariance": covariance, "adjust": adjust, "where": where}
+    is_open = not (plan.method or covariance or plan.covariance or plan.heavy_tails)
+    by_default = is_open and treated is not None
+    prepared = prepare_for(
+        X, plan.given(method="balanced" if by_default else None), as_array(y), **data
+    )
+    if prepared.rows.from_X:
+        raise InputError("Means and effects take no fixed_columns. Put those in adjust=.")
     n, complete = prepared.X.shape[0], observed is True or (observed is None and plan.complete)
     study = Study(
         by_row("y", y, n),
@@ -134,7 +151,12 @@ def _fit(
         bool(plan.binary),
         bool(complete),
     )
-    if plan.method != "doubly_robust":
-        return fit_by_moments(prepared, study, plan)
-    Z = prepared.least_squares('method="doubly_robust"').whitened()
-    return fit_doubly_robust(prepared.rows, Z, study, plan.variance)
+    method, design = plan.method, prepared.design
+    if by_default and (design.least_squares() is not None or (design.has_form and complete)):
+        method = "balanced"
+    if method == "balanced":
+        return finish(prepared, fit_balanced(prepared, study, plan.variance))
+    if method == "doubly_robust":
+        Z = prepared.least_squares('method="doubly_robust"').whitened()
+        return finish(prepared, fit_doubly_robust(prepared.rows, Z, study, plan.variance))
+    return finish(prepared, fit_by_moments(prepared, study, plan))

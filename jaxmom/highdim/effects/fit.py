@@ -1,10 +1,13 @@
-"""The results for a mean with missing outcomes and for a treatment effect, from either method."""
+"""The results for a mean with missing outcomes and for a treatment effect, from any method."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmom.highdim.effects.gains import Linearity
+from jaxmom.highdim.effects.overlap import Overlap
 from jaxmom.highdim.moments.joint import Joint, JointFit
 from jaxmom.inference.estimate import Estimate, critical_value
 from jaxmom.inference.intervals import Tested
@@ -44,7 +47,20 @@ class Ratio(Tested):
 
 
 @pytree
-class MeanFit(JointFit):
+class SelectionFit(JointFit):
+    """The diagnostics that means and effects share.
+
+    Attributes:
+        overlap: how well the rows that are seen stand for the others.
+        linearity: None for the doubly robust estimator, which does not lean on it.
+    """
+
+    overlap: Overlap | None = dataclasses.field(default=None, kw_only=True)
+    linearity: Linearity | None = dataclasses.field(default=None, kw_only=True)
+
+
+@pytree
+class MeanFit(SelectionFit):
     """The mean of an outcome that is missing at random.
 
     Attributes:
@@ -60,7 +76,7 @@ class MeanFit(JointFit):
 
 
 @pytree
-class EffectFit(JointFit):
+class EffectFit(SelectionFit):
     """The effect of a binary treatment.
 
     Attributes:

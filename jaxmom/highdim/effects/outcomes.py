@@ -69,3 +69,22 @@ def split_arms(study: Study, rows: Rows) -> Arms:
         (counts.min() < 2, Status.NOT_IDENTIFIED),
     )
     return Arms(members, seen, means, seen * (y[None] - means[:, None]), status)
+
+
+def selections(study: Study, arms: Arms, rows: Rows) -> tuple[Array, Array]:
+    """Who is chosen, and among whom: any treatment first, and then being observed in each arm."""
+    if study.treated is None:
+        return arms.seen, arms.members
+    kept = slice(0 if study.complete else None)
+    return (
+        jnp.concatenate([arms.members[:1], arms.seen[kept]]),
+        jnp.concatenate([rows.counted[None], arms.members[kept]]),
+    )
+
+
+def arm_chances(chances: Array, arms: Arms) -> Array:
+    """G x n, the chance of being in each arm and observed, from that of each of `selections`."""
+    if len(arms.seen) == 1:
+        return chances
+    assigned = jnp.stack([chances[0], 1 - chances[0]])
+    return assigned * chances[1:] if len(chances) > 1 else assigned

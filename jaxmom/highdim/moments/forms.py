@@ -131,7 +131,7 @@ def form_moments(
     multiples = jnp.asarray([[2, 4, 2], [0, 0, 2], [2, 0, 0]], w.dtype)
     growth = Growth.of(w, *traces.variance(multiples[0], multiples[1], multiples[2], rows.free))
     moments = assemble_moments(rows, statistics, influence, row_norms)
-    return dataclasses.replace(moments, growth=growth)
+    return dataclasses.replace(moments, growth=growth, index=index)
 
 
 def form_coupling(

@@ -33,12 +33,14 @@ class Joint:
         covariance: of those scalars.
         replicates: a bootstrap's draws of them, as the same tuple, or None.
         floor: as in `Evidence`.
+        df: the degrees of freedom of Student's t, as the same tuple, or None for the normal.
     """
 
     values: Any
     covariance: Covariance
     replicates: Any = None
     floor: Covariance | None = None
+    df: Any = None
 
     def variance(self, gradient: Any) -> Array:
         """The variance of the linear combination with these weights."""
@@ -56,8 +58,9 @@ class Joint:
 
     def estimates(self) -> dict[str, Any]:
         """An `Estimate` for each name, or None where the value is None."""
-        pairs = zip(self.values._fields, self.values, self.errors, strict=True)
-        return {name: None if value is None else Estimate(value, se) for name, value, se in pairs}
+        df = self.df or [None] * len(self.values)
+        parts = zip(self.values._fields, self.values, self.errors, df, strict=True)
+        return {name: None if x is None else Estimate(x, se, df=k) for name, x, se, k in parts}
 
     def replace(self, where: Array | bool, **values: Array | float) -> "Joint":
         """Gives these names other values, such as NaN, if `where` is true."""
@@ -91,6 +94,13 @@ class JointFit(Fit):
         """The variance of the linear combination with these weights."""
         return self.joint.variance(gradient)
 
+    def error(self, gradient: Any) -> tuple[Array, Array | None]:
+        """That variance, and the fewest degrees of freedom among the estimates that it uses."""
+        if self.joint.df is None:
+            return self.variance(gradient), None
+        weights, df = (ravel_pytree(x)[0] for x in (gradient, self.joint.df))
+        return self.variance(gradient), jnp.where(weights == 0, df.max(), df).min()
+
     @property
     def replicates(self) -> Any:
         """A bootstrap's draws of each estimate, by name, or None."""
@@ -118,6 +128,19 @@ def from_statistics(
 
     floor = None if evidence.floor is None else carry(evidence.floor)
     return Joint(values, carry(evidence.widened()), _replicates(values, shifts), floor), extra
+
+
+def from_linear(
+    fn: Callable[[Array], Any], point: Array, covariance: Array, floor: Array, shifts: Array | None
+) -> Joint:
+    """The delta method for `fn(point)`, from the point's covariance, floor and any draws."""
+    values, jacobian = fn(point), jax.jacfwd(lambda x: ravel_pytree(fn(x))[0])(point)
+    total, least = (
+        Covariance.over(values, matmul(jacobian, matmul(x, jacobian.T)))
+        for x in (covariance, floor)
+    )
+    shifts = None if shifts is None else matmul(shifts, jacobian.T)
+    return Joint(values, total, _replicates(values, shifts), least)
 
 
 def from_rows(fn: Callable[[Array], Any], rows: Rows, variance: Bootstrap | None) -> Joint:

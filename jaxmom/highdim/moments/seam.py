@@ -123,6 +123,21 @@ class Form:
 
 
 @pytree
+class MixedModel:
+    """One response with random slopes, whose covariance V has these eigenvectors.
+
+    Attributes:
+        roots: the eigenvalues of V^(−1/2), up to a factor. They are 0 for the leading directions.
+        fitted, explained: n, the posterior mean of the linear index; and that index's variance.
+    """
+
+    vectors: Array
+    roots: Array
+    fitted: Array
+    explained: Array
+
+
+@pytree
 class Moments:
     """All that a strategy learns from X and W.
 
@@ -137,6 +152,7 @@ class Moments:
         bias: a bound on |E Q̂ − Q|/Q, or None where there is no bias.
         status: a `Status` code for a failure of the strategy itself, or None.
         replicates: a bootstrap's draws of the `Statistics`, along a new first axis, or None.
+        index: n x K, each row's linear index as the other rows estimate it, or None.
         leading: None unless the strategy sets leading directions apart.
         found: whatever the design's other methods need again.
     """
@@ -151,6 +167,7 @@ class Moments:
     bias: Array | None = None
     status: Array | None = None
     replicates: Statistics | None = None
+    index: Array | None = None
     leading: Leading | None = None
     found: Any = None
 
@@ -204,11 +221,15 @@ class Design(abc.ABC):
 
     @property
     def has_form(self) -> bool:
-        """Whether it offers `form`."""
+        """Whether it offers `form` and `mixed_model`."""
         return False
 
     def form(self, moments: Moments, pairs: int) -> Form:
         """The `Form` behind one response's moments, with so many pairs of opposite draws."""
+        raise NotImplementedError
+
+    def mixed_model(self, moments: Moments) -> MixedModel:
+        """The `MixedModel` behind one response's moments."""
         raise NotImplementedError
 
     def forecast(self, y: Array, seen: Array) -> "tuple[Array, Design] | None":

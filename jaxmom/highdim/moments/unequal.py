@@ -58,6 +58,10 @@ class Residuals:
         free = jnp.asarray(rows.free, rows.dtype)
         return cls(w[:, 0], rows.remaining, (w**2).sum() / free, free)
 
+    def each_variance(self) -> Array:
+        """n, σ̂_i². One may be negative, so only sums over many rows mean anything."""
+        return self.variance * (1 + _terms(self).own)
+
     def over(self, working: Array) -> Self:
         """These residuals in units of each row's working variance: Pearson's."""
         variance = safe_divide((self.values**2).sum(), (working * self.slack).sum())

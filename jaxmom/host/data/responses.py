@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 # Fourth-order statistics give the standard errors, and they need four distinct rows.
 MIN_ROWS = 4
 
-# Of two labels the later in the alphabet counts as 1, unless only the earlier is one of these.
-_MEANS_ONE = frozenset(
+#: Of two labels the later in the alphabet counts as 1, unless only the earlier is one of these.
+MEANS_ONE = frozenset(
     {"yes", "y", "true", "t", "case", "affected", "treated", "treatment", "exposed", "observed"}
     | {"positive", "success", "present", "event", "ja", "oui"}
 )
@@ -34,12 +34,16 @@ class Response:
         names: one name for each of the K columns (one in all for a vector).
         positive: for each column the label that was coded as 1, or None if it held numbers.
         rows: the rows' labels for messages, or None.
+        negative, ordered: if the first column held labels, the one coded as 0, and whether they
+            came in an order of their own.
     """
 
     values: np.ndarray
     names: tuple[str, ...]
     positive: tuple[str | None, ...]
     rows: RowLabels = None
+    negative: str | None = None
+    ordered: bool = False
 
     def single(self, role: str) -> "Response":
         """This response, which must be one column."""
@@ -63,9 +67,13 @@ def as_response(part: Part, rows: RowLabels, dtype: np.dtype, unobserved: bool) 
         values = evaluate_responses(part.terms, values, rows)
     if len(values.shape) == 2 and values.shape[1] == 0:
         raise InputError(f"{part.role} has no columns.")
+    negative, ordered = (None,), False
     if is_frame(values):
-        names = tuple(values.columns)
-        columns, positive = zip(*(_code(values[name], rows) for name in names), strict=True)
+        names, ordered = (
+            tuple(values.columns),
+            bool(getattr(values.dtypes.iloc[0], "ordered", False)),
+        )
+        columns, negative, positive = zip(*(_code(values[x], rows) for x in names), strict=True)
         values = columns[0] if len(columns) == 1 else np.column_stack(columns)
     else:
         values = to_host(values)
@@ -75,10 +83,11 @@ def as_response(part: Part, rows: RowLabels, dtype: np.dtype, unobserved: bool) 
     values = np.asarray(values, dtype)
     checked = np.where(np.isnan(values), 0, values) if unobserved else values
     require_finite(checked, names, rows, "The response")
-    return Response(values, names, positive, rows)
+    return Response(values, names, positive, rows, negative[0], ordered)
 
 
-def _code(column: "pd.Series", rows: RowLabels) -> tuple[np.ndarray, str | None]:
+def _code(column: "pd.Series", rows: RowLabels) -> tuple[np.ndarray, str | None, str | None]:
+    """Its numbers, and the labels that 0 and 1 stand for."""
     from jaxmom.host.data.columns import as_numbers, is_numeric
 
     if column.dtype == "category" and is_numeric(column.astype(object)):
@@ -86,11 +95,11 @@ def _code(column: "pd.Series", rows: RowLabels) -> tuple[np.ndarray, str | None]
     present = column.dropna()
     if is_numeric(column):
         logical = len(present) > 0 and isinstance(present.iloc[0], bool | np.bool_)
-        return as_numbers(column, rows), "True" if logical else None
+        return as_numbers(column, rows), None, "True" if logical else None
     labels = sorted(present.unique().tolist(), key=lambda label: str(label).casefold())
     if column.dtype == "category" and column.cat.ordered:
         labels = [label for label in column.cat.categories if label in labels]
-    elif [str(label).casefold() in _MEANS_ONE for label in labels] == [True, False]:
+    elif [str(label).casefold() in MEANS_ONE for label in labels] == [True, False]:
         labels.reverse()
     if len(labels) != 2:
         if any(str(label).lstrip("-")[:1].isdigit() for label in labels):
@@ -101,7 +110,7 @@ def _code(column: "pd.Series", rows: RowLabels) -> tuple[np.ndarray, str | None]
             f"{len(labels)}: {shown}."
         )
     coded = (column == labels[1]).to_numpy(float, na_value=np.nan)
-    return np.where(column.isna().to_numpy(), np.nan, coded), str(labels[1])
+    return np.where(column.isna().to_numpy(), np.nan, coded), str(labels[0]), str(labels[1])
 
 
 def resolve_link(

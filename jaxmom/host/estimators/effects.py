@@ -1,17 +1,20 @@
 """`jaxmom.missing_mean` and `jaxmom.treatment_effect`: the checks, the fit and its description."""
 
+import dataclasses
+
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxmom import core
 from jaxmom.errors import InputError
-from jaxmom.highdim.effects.fit import EffectFit, MeanFit
 from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
+from jaxmom.host.data.arms import oriented
 from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data, row_label
 from jaxmom.host.data.responses import MIN_ROWS, resolve_link
-from jaxmom.host.estimators.fitting import Fitting, every_estimate, with_dominant
+from jaxmom.host.estimators.effect_notes import effect_notes, refuse_unseen
+from jaxmom.host.estimators.fitting import Fitting, every_estimate, refuse_separation, with_dominant
 from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
@@ -28,6 +31,7 @@ def missing_mean(
     covariance: Strategy | None = None,
     method: str | None = None,
     heavy_tails: bool | None = None,
+    adjust: Data = None,
     variance: Bootstrap | None = None,
     data: Data = None,
     where: Data = None,
@@ -42,10 +46,11 @@ def missing_mean(
         observed: an indicator or its column's name. y is then ignored wherever that is 0.
         link: of the chance of being observed: "logit", "probit", "cloglog" or a function.
         covariance: a strategy, as for `glm`. By default Σ is unknown.
-        method: "moments" or "doubly_robust". By default the second, if covariates are few against
-            the observed rows and no `covariance` is given.
+        method: "doubly_robust", "balanced" or "moments". By default the first of these that the
+            numbers of covariates and of observed rows allow, or the last if `covariance` is given.
         heavy_tails: whether the moments are corrected for heavy-tailed rows. By default, if X has
             them.
+        adjust: a few fixed covariates of any distribution, beside those in X.
         variance: a `Bootstrap`, in place of the closed form.
         data: a table in which to look up names.
         where: a boolean for each row, or such a column's name. The fit is that of those rows.
@@ -56,7 +61,7 @@ def missing_mean(
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    inputs = _check(X, {"y": y}, observed, data, where, missing, dtype)
+    inputs = _check(X, {"y": y}, observed, adjust, data, where, missing, dtype)
     return _fit(
         inputs, Plan(resolve_link(link), covariance, method, heavy_tails, variance=variance)
     )
@@ -67,11 +72,13 @@ def treatment_effect(
     treated: Data = None,
     y: Data = None,
     *,
+    treated_label: str | None = None,
     observed: Data = None,
     link: str | LinkLike = "logit",
     covariance: Strategy | None = None,
     method: str | None = None,
     heavy_tails: bool | None = None,
+    adjust: Data = None,
     variance: Bootstrap | None = None,
     data: Data = None,
     where: Data = None,
@@ -86,74 +93,88 @@ def treatment_effect(
         X: as in `missing_mean`. A formula is "y ~ covariates" if `treated` is given, and otherwise
             "treated + y ~ covariates".
         treated: 0 and 1, booleans or two labels; or their column's name.
-        y, observed, covariance, method, heavy_tails, variance, data, where, missing, dtype: as in
-            `missing_mean`. A row whose outcome is unobserved still counts towards the population.
+        treated_label: which label is the treated arm's, where words like "placebo" do not say.
+        y, observed, covariance, method, heavy_tails, adjust, variance, data, where, missing, dtype:
+            as in `missing_mean`. A row whose outcome is unobserved still counts in the population.
         link: of the chance of treatment, and of the chance of being observed.
 
     Raises:
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    inputs = _check(X, {"treated": treated, "y": y}, observed, data, where, missing, dtype)
+    inputs = _check(X, {"treated": treated, "y": y}, observed, adjust, data, where, missing, dtype)
+    inputs = _oriented(inputs, "treated", treated_label)
     return _fit(
         inputs, Plan(resolve_link(link), covariance, method, heavy_tails, variance=variance)
     )
+
+
+def _oriented(inputs: Inputs, role: str, label: str | None = None) -> Inputs:
+    """The inputs, with 1 in that indicator for the label that means it."""
+    if role not in inputs.responses:
+        return inputs
+    response = oriented(inputs.responses[role].single(role), role, label)
+    return dataclasses.replace(inputs, responses=inputs.responses | {role: response})
 
 
 def _check(
     X: Data,
     given: dict[str, Data],
     observed: Data,
+    adjust: Data,
     data: Data,
     where: Data,
     missing: str,
     dtype: DTypeLike | None,
 ) -> Inputs:
     given = given if observed is None else given | {"observed": observed}
-    return check_inputs(
-        X, given, data=data, where=where, missing=missing, dtype=dtype, unobserved=("y",)
+    inputs = check_inputs(
+        X,
+        given,
+        adjust=adjust,
+        data=data,
+        where=where,
+        missing=missing,
+        dtype=dtype,
+        unobserved=("y",),
     )
+    return _oriented(inputs, "observed")
 
 
 def _fit(inputs: Inputs, asked: Plan) -> Result:
     y, treated, link = _outcome(inputs), _indicator(inputs, "treated"), as_link(asked.link)
     seen, fewest = ~np.isnan(y), _smaller_arm(inputs, y, treated)
     binary, complete = bool(np.isin(y[seen], (0, 1)).all()), treated is not None and seen.all()
-    fitting = Fitting("effect", inputs, asked.given(binary=binary, complete=bool(complete)), fewest)
+    plan = asked.given(binary=binary, complete=bool(complete))
+    fitting = Fitting("effect", inputs, plan, fewest=fewest, seen=int(seen.sum()))
     if fitting.inputs is not inputs:
         return _fit(fitting.inputs, asked)
     selected, shares = (seen if treated is None else treated).astype(inputs.dtype), {}
+    if not selected.all():
+        kind = "observed" if treated is None else "treated"
+        refuse_separation(
+            inputs, selected, link, f": it decides who is {kind}. Leave out those rows."
+        )
     with fitting.computing():
         is_open = asked.method is None and not asked.heavy_tails
         if is_open and fitting.plan().method == "moments" and not selected.all():
             selection = to_numpy(core.glm(fitting.prepared, selected, link=identity))
             shares = fitting.dominant(selection, selected, identity)
             fitting.check_rows(selection.row_norms)
-            fitting.learn(dominant=tuple(shares))
         if treated is None:
             fitting.weigh_refining(y)
             attempt = fitting.run(core.missing_mean, y)
         else:
             attempt = fitting.run(core.treatment_effect, treated, y)
+    refuse_unseen(attempt, inputs)
     fitting.raise_failure(
         Status(int(attempt.fit.status)),
         f"The {link.name} link cannot give the shares of rows that are treated or observed. Check "
         "that it is increasing, and runs from 0 to 1.",
     )
-    notes = _notes(attempt.fit, seen)
     if shares:
         attempt = with_dominant(attempt, shares, inputs.names)
-    if shares and attempt.plan.method == "moments":
-        names = ", ".join(inputs.names[j] for j in shares)
-        notes.append(
-            f"The moments assume a normal index, which {names} breaks, so the estimate may be "
-            "biased. Fit each level of such a column apart, or use fewer columns."
-        )
-    if attempt.plan.method == "moments" and (departure := attempt.diagnostics.departure()):
-        notes.append(
-            f"{departure}, and the moments assume near-normal rows, so the estimate may be biased. "
-            'Compare it with method="doubly_robust" on fewer columns.'
-        )
+    notes = list(effect_notes(attempt, inputs.names, bool(seen.all())))
     head = {
         "Outcome": f"{inputs.responses['y'].labelled[0]}, observed in {seen.sum()} of {len(y)} rows"
     }
@@ -218,32 +239,3 @@ def _smaller_arm(inputs: Inputs, y: np.ndarray, treated: np.ndarray | None) -> i
             "that it is the right column."
         )
     return min(map(len, arms.values()))
-
-
-def _notes(fit: MeanFit | EffectFit, seen: np.ndarray) -> list[str]:
-    if isinstance(fit, MeanFit):
-        selected = "are observed"
-        notes = [
-            "naive is the mean of the observed outcomes. index_covariance is the outcome's "
-            "covariance with the index that decides whether it is observed."
-            if not seen.all()
-            else "Nothing is missing, so this is the sample mean."
-        ]
-    else:
-        selected = "are treated"
-        notes = [
-            "ate is the average effect, and att the average effect on the treated. naive is the "
-            "difference between the arms' observed means, adjusted for nothing."
-        ]
-        if fit.risk_ratio is not None:
-            notes.append(
-                "The ratios are not defined, since an arm's risk is estimated as 0 or 1, or beyond."
-                if np.isnan(fit.risk_ratio.value)
-                else "The ratios are marginal, and their p-values test a ratio of 1."
-            )
-    if fit.status == Status.SATURATED:
-        notes.append(
-            f"The covariates may decide outright which rows {selected}. If so, the groups do not "
-            "overlap, and the estimate rests on the outcome being linear in the covariates."
-        )
-    return notes

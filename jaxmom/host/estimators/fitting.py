@@ -50,7 +50,7 @@ class Fitting:
     Use it inside its own `computing()`. Its `inputs` are those given, less any copied rows.
     """
 
-    def __init__(self, estimand: Any, inputs: Inputs, asked: Plan, fewest: int = 0) -> None:
+    def __init__(self, estimand: Any, inputs: Inputs, asked: Plan, **facts: Any) -> None:
         _check_types(asked)
         (n, p), fixed = inputs.X.shape, len(inputs.adjust_names)
         if n < fixed + MIN_ROWS:
@@ -58,7 +58,7 @@ class Fitting:
         outcomes = max(len(response.names) for response in inputs.responses.values())
         self.inputs, self.asked = inputs, asked
         self.facts = Facts(
-            estimand, n, p, fixed, outcomes, capacity() / inputs.dtype.itemsize, fewest
+            estimand, n, p, fixed, outcomes, capacity() / inputs.dtype.itemsize, **facts
         )
         strategy: Any = choose_plan(asked, self.facts).covariance
         self._floats = strategy.memory(n, p)

@@ -1,4 +1,4 @@
-"""A GLM fit in one figure."""
+"""A GLM fit, or the overlap behind an effect, in one figure."""
 
 import textwrap
 from collections.abc import Hashable
@@ -24,6 +24,8 @@ from jaxmom.numerics.arrays import call_like
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from jaxmom.host.results.overlap import OverlapTables
 
 _STRONG, _FAINT, _DATA = "#1f5fa8", "#8c8c8c", "#c8551b"
 _LABEL_WIDTH = 36
@@ -53,7 +55,49 @@ def plot_glm(
     else:
         _moment_map(axes["map"], fit, link, level)
     _diagnostics(axes["norms"], axes["other"], fit, found)
-    for panel in axes.values():
+    return _finished(pyplot, figure, title)
+
+
+def plot_overlap(
+    overlap: "OverlapTables", chosen: np.ndarray, title: str, max_rows: int
+) -> "Figure":
+    """Each group's propensities, and the columns that were least balanced."""
+    require_whole("A plot's max_rows", max_rows, 1, _MOST_ROWS)
+    pyplot = import_extra("matplotlib.pyplot", "plot", "Plotting")
+    balance, sizes = abs(overlap.balance).nlargest(max_rows, "before"), overlap.effective_size
+    size = 11, max(4.5, 0.22 * len(balance))
+    figure, (left, right) = pyplot.subplots(1, 2, figsize=size, layout="constrained")
+    groups = ("treated", "control") if len(sizes) > 1 else ("observed", "unobserved")
+    for name, rows, colour in zip(groups, (chosen, ~chosen), (_DATA, _STRONG), strict=True):
+        worth = f", worth {sizes[name]:,.0f}" if name in sizes else ""
+        label = f"{name}: {rows.sum():,} rows{worth}"
+        shares = np.full(rows.sum(), 1 / max(rows.sum(), 1))
+        style = {"color": colour, "alpha": 0.55, "label": label}
+        left.hist(overlap.propensity[rows], 40, (0, 1), weights=shares, **style)
+    left.set(xlabel=f"chance of being {groups[0]}", ylabel="share of the group", xlim=(0, 1))
+    left.set_title("Propensities", fontsize="medium")
+
+    positions = np.arange(len(balance))
+    marks = [
+        ("before", "o", _FAINT),
+        ("after", "o", _STRONG),
+        ("after, on the treated", "x", _DATA),
+    ]
+    for column, (label, marker, colour) in zip(balance, marks, strict=False):
+        right.plot(balance[column], positions, marker, color=colour, markersize=5, label=label)
+    right.axvline(0, color="black", linewidth=0.6)
+    right.set_yticks(positions, [_short(label) for label in balance.index], **_AS_TEXT)
+    right.set(xlabel="difference in standard deviations", ylim=(len(balance) - 0.4, -0.6))
+    right.set_title(
+        f"Balance ({len(balance)} of {len(overlap.balance):,} columns)", fontsize="medium"
+    )
+    for panel in (left, right):
+        panel.legend(fontsize="small", framealpha=0.9, edgecolor="none")
+    return _finished(pyplot, figure, f"{title}: overlap")
+
+
+def _finished(pyplot: Any, figure: "Figure", title: str) -> "Figure":
+    for panel in figure.axes:
         panel.spines[["top", "right"]].set_visible(False)
     figure.suptitle(textwrap.fill(visible(title), 110), **_AS_TEXT)
     if "inline" in pyplot.get_backend():

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from jaxmom.host.results.overlap import OverlapTables
     from jaxmom.host.results.prediction import Prediction
 
 _SHOWN_NAMES = 6
@@ -96,6 +97,13 @@ class Result(Summarised):
     def link(self) -> Any:
         """The link of a high-dimensional fit, or the pair for two traits."""
         return self.plan and self.plan.link
+
+    @property
+    def overlap(self) -> "OverlapTables":
+        """For a mean or an effect: the propensities, each arm's effective size, and the balance."""
+        from jaxmom.host.results.overlap import OverlapTables
+
+        return OverlapTables.of(self.fit.overlap, self.names)
 
     @property
     def estimates(self) -> dict[str, Estimate]:
@@ -177,13 +185,15 @@ class Result(Summarised):
         return test
 
     def plot(self, level: float = 0.95, max_rows: int = 20) -> "Figure":
-        """Draws a GLM's coefficients, moment map and diagnostics. It needs matplotlib.
+        """Draws a GLM's coefficients and diagnostics, or an effect's overlap. It needs matplotlib.
 
         Args:
             level, max_rows: as in `summary`.
         """
-        from jaxmom.host.results.plots import plot_glm
+        from jaxmom.host.results.plots import plot_glm, plot_overlap
 
+        if hasattr(self.fit, "overlap"):
+            return plot_overlap(self.overlap, self.fit.overlap.chosen, self.title, max_rows)
         self._require_glm("plot")
         title = f"{next(iter(self.facts.values()))}: {self.link.name} link, {self.method}"
         return plot_glm(self.fit, self.link, self.diagnostics, title, level, max_rows)

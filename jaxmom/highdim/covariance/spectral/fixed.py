@@ -16,6 +16,7 @@ from jaxmom.numerics.arrays import matmul, safe_divide
 from jaxmom.numerics.pytrees import pytree
 
 _SHARES = np.linspace(0, LARGEST_SHARE, 96)
+_HALVINGS = 30
 
 
 @pytree
@@ -51,45 +52,79 @@ class Bulk:
     spread: Array
 
 
-def carried_over(border: Border, bulk: Bulk, confounded: np.ndarray) -> tuple[Array, Array]:
-    """Estimates of L·α, and their covariance. α may follow the covariates that are `confounded`."""
+def carried_over(
+    border: Border, bulk: Bulk, shares: Array, confounded: np.ndarray
+) -> tuple[Array, Array]:
+    """Estimates of L·α, and their covariance.
+
+    Args:
+        border, bulk: X and the response.
+        shares: the result of `own_shares`.
+        confounded: c booleans, for the covariates whose coefficients α may follow.
+    """
     g, kept, noise, slope = bulk.g, bulk.kept, bulk.noise, bulk.slope
     exact = (1 - kept) * safe_divide(1, g)
     inverse = kept * safe_divide(1, noise + slope * g)
 
-    def one(cross: Array, corner: Array, length: Array, row: Array) -> tuple[Array, Array]:
+    def one(
+        cross: Array, corner: Array, length: Array, share: Array, follows: Array
+    ) -> tuple[Array, Array]:
         rest = corner - matmul(exact, cross**2)
-        # The intercept is no variable with coefficients of its own: α may follow X's means.
-        share = _own_share(g, kept, exact, length * cross**2, length * rest)
-        share = jnp.where(row == 0, 0, share)
         ridge = kept * cross / shape_of(share, g)
         reach = (rest - share * matmul(ridge, cross)) / (1 - share)
         plain = slope * inverse * cross
         # That multiple's variance lets it explain all of S, which bounds the error where the
         # covariate is itself a principal component.
         prior = safe_divide(bulk.spread * kept.sum(), (ridge**2).sum() + length * reach**2)
-        prior = jnp.where(jnp.asarray(confounded)[row], prior, 0)
+        prior = jnp.where(follows, prior, 0)
         missed, information = reach - matmul(ridge, plain), matmul(inverse, ridge**2)
         step = prior * missed / (1 + prior * information)
         return exact * cross + plain + step * inverse * ridge, safe_divide(step**2, prior)
 
-    positions = jnp.arange(len(border.corner))
-    weights, bounded = jax.vmap(one)(
-        border.cross, jnp.diag(border.corner), border.lengths, positions
-    )
+    each = border.cross, jnp.diag(border.corner), border.lengths, shares, confounded
+    weights, bounded = jax.vmap(one)(*each)
     mixed = matmul(weights, border.cross.T)
     covariance = matmul(weights * (noise + slope * g)[None], weights.T) + jnp.diag(bounded)
     return matmul(weights, bulk.rotated), covariance + slope * (border.corner - mixed - mixed.T)
 
 
-def _own_share(g: Array, kept: Array, exact: Array, cross: Array, corner: Array) -> Array:
-    """The share of a covariate that X explains, by restricted likelihood on a grid.
+def own_shares(border: Border, g: Array, used: Array, leading: Array) -> Array:
+    """The share of each fixed covariate that X explains, past the leading directions.
 
-    `cross` holds the squares of its blocks in the Gram matrix, and `corner` its own entry.
+    It is 0 for the intercept, which has no coefficients of its own: α may follow X's means.
     """
+    border, g = lax.stop_gradient((border, g))
+    squares = border.lengths[:, None] * border.cross**2
+    others = squares[1:], (border.lengths * jnp.diag(border.corner))[1:]
+    if not len(others[0]):
+        return jnp.zeros(1, g.dtype)
+    return jnp.pad(lax.map(lambda x: _most_likely(g, used, leading, *x), others), (1, 0))
+
+
+def _most_likely(g: Array, used: Array, leading: Array, squares: Array, corner: Array) -> Array:
+    """Restricted likelihood on a grid, for the Gram matrix that has the covariate as its border.
+
+    The leading directions must be that matrix's own, since those without the covariate depend on
+    it. Its eigenvalues interlace with g, and are the roots of the Schur complement.
+    """
+    count = min(len(g), int(max(len(g) ** 0.5, len(g) / 10)) + 1)
+    low, top = g[-count:], leading[-count:].astype(g.dtype)
+    high = jnp.append(low[1:], jnp.maximum(g[-1], corner) + squares.sum() ** 0.5)
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        above = corner + matmul(safe_divide(1, middle[:, None] - g[None]), squares) > middle
+        return jnp.where(above, middle, ends[0]), jnp.where(above, ends[1], middle)
+
+    roots = sum(lax.fori_loop(0, _HALVINGS, halve, (low, high))) / 2
+    gaps = jnp.maximum((roots[:, None] - g[None]) ** 2, jnp.finfo(g.dtype).eps ** 2)
+    held = top / (1 + matmul(1 / gaps, squares))
+
     shares = jnp.asarray(_SHARES, g.dtype)
-    shapes = shape_of(shares[:, None], g[None])
-    schur = (1 - shares) * (1 + matmul(exact**2, cross))
-    schur += shares * jnp.maximum(corner - shares * matmul(1 / shapes, kept * cross), 0)
-    deviance = matmul(jnp.log(shapes), kept) - kept.sum() * jnp.log(schur)
-    return shares[lax.stop_gradient(deviance).argmin()]
+    shapes, at_roots = (shape_of(shares[:, None], x[None]) for x in (g, roots))
+    schur = jnp.maximum(
+        shape_of(shares, corner) - shares**2 * matmul(1 / shapes, squares), 1 - shares
+    )
+    rest = jnp.maximum(1 / schur - matmul(1 / at_roots, held), 1e-6)
+    volume = matmul(jnp.log(shapes), used) + jnp.log(schur) - matmul(jnp.log(at_roots), top)
+    return shares[(volume + (used.sum() + 1 - top.sum()) * jnp.log(rest)).argmin()]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmom.highdim.covariance.spectral.fixed import Border, Bulk, carried_over
+from jaxmom.highdim.covariance.spectral.fixed import Border, Bulk, carried_over, own_shares
 from jaxmom.highdim.covariance.spectral.leading import line_without, most_leading, normal_draws
 from jaxmom.highdim.moments.forms import form_coupling
 from jaxmom.highdim.moments.rows import Rows
@@ -163,7 +163,9 @@ def _assemble(
 
     lengths = safe_divide(rows.count, (jnp.nan_to_num(rows.transform) ** 2).sum(1))
     confounded = np.arange(rows.width) < rows.width - rows.from_X
-    carried, covariance = carried_over(Border(cross / p, corner / p, lengths), bulk, confounded)
+    border, g = Border(cross / p, corner / p, lengths), rotation.g
+    shares = own_shares(border, g, rotation.used, most_leading(g, rows.free))
+    carried, covariance = carried_over(border, bulk, shares, confounded)
     typical = safe_divide(p, information.sum()) - noise.prior
     coupling = form_coupling(rows, moments, typical, carried=covariance)
     return Slopes(

@@ -8,7 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxmom.errors import InputError
-from jaxmom.highdim.covariance.spectral.leading import line_without, normal_draws, split_leading
+from jaxmom.highdim.covariance.spectral.leading import (
+    line_without,
+    most_leading,
+    normal_draws,
+    split_leading,
+)
 from jaxmom.highdim.covariance.spectral.slopes import Rotation, mixed_slopes
 from jaxmom.highdim.moments.forms import form_moments, whitened_squares
 from jaxmom.highdim.moments.radii import RowNorms
@@ -18,12 +23,13 @@ from jaxmom.highdim.moments.seam import (
     Design,
     Form,
     Leading,
+    MixedModel,
     Moments,
     Slopes,
     Statistics,
     Strategy,
 )
-from jaxmom.highdim.moments.spectrum import Line, adaptation_of, shape_of, traces_of
+from jaxmom.highdim.moments.spectrum import LARGEST_SHARE, Line, adaptation_of, shape_of, traces_of
 from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.blocks import Matrix, staged
@@ -165,6 +171,10 @@ class SpectralDesign(Design):
         """The indices are random, but for what the response shows on any crowded direction."""
         return _form(self.basis, moments.found, normal_draws(self.basis.values, pairs))
 
+    def mixed_model(self, moments: Moments) -> MixedModel:
+        """Its index has the signal one standard error above the estimate, which is never 0."""
+        return _mixed_model(self.basis, moments.found)
+
 
 _adaptation = stage(adaptation_of)
 
@@ -250,6 +260,17 @@ def _form(basis: Eigenbasis, found: _Found, normal: np.ndarray) -> Form:
         matmul(vectors**2, safe_divide(gain, gain.sum())),
         matmul(vectors, (trust * rotated)[:, None] + spread),
     )
+
+
+@stage
+def _mixed_model(basis: Eigenbasis, found: _Found) -> MixedModel:
+    rows, g, line, crowded = basis.rows, basis.values, found.line, found.crowded
+    rotated = matmul(found.w[:, 0], basis.vectors)
+    shape = shape_of(jnp.minimum(line.fitted_share, LARGEST_SHARE), g)
+    roots = jnp.where(most_leading(g, rows.free) | crowded, 0, basis.used * shape**-0.5)
+    fitted = matmul(basis.vectors, jnp.where(crowded, 1, line.share * g / shape) * rotated)
+    explained = (jnp.where(crowded, 1, line.share) * rotated**2).sum() / rows.free
+    return MixedModel(basis.vectors, roots, fitted, explained)
 
 
 def _shape_discount(rows: Rows, w: Array, squares: Array, kernel: Array, null: Array) -> Array:
