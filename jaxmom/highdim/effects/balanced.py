@@ -21,6 +21,7 @@ from jaxmom.highdim.effects.propensity import Selection, by_ridge, discriminant,
 from jaxmom.highdim.effects.solved import Solved
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.joint import from_linear
+from jaxmom.highdim.moments.precision import LeastSquares
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import MixedModel
 from jaxmom.highdim.moments.unequal import Residuals, RowwiseNoise, noise_of_weights
@@ -35,8 +36,8 @@ def fit_balanced(prepared: Prepared, study: Study, variance: Bootstrap | None) -
     """By least squares where the design offers it, and otherwise by its mixed model."""
     rows, design = prepared.rows, prepared.design
     if not (design.has_form and study.complete and study.treated is not None):
-        Z = prepared.least_squares('With missing outcomes, method="balanced"').whitened()
-        return _exactly(rows, Z, study, variance)
+        regression = prepared.least_squares('method="balanced"')
+        return _exactly(regression.without_X(), regression.whitened(), study, variance)
     of_treatment, of_outcome = map(design.moments, _responses(rows, study))
     models = design.mixed_model(of_treatment), design.mixed_model(of_outcome)
     status = jnp.maximum(*jax.tree.leaves([of_treatment.status, of_outcome.status]))
@@ -44,9 +45,12 @@ def fit_balanced(prepared: Prepared, study: Study, variance: Bootstrap | None) -
 
 
 @stage
-def _exactly(rows: Rows, Z: Array, study: Study, variance: Bootstrap | None) -> Solved:
+def _exactly(
+    regression: LeastSquares, Z: Array, study: Study, variance: Bootstrap | None
+) -> Solved:
+    rows = regression.centred.rows
     arms = split_arms(study, rows)
-    selection = by_ridge(cast(study.link, Z.dtype), rows, Z, *selections(study, arms, rows))
+    selection = by_ridge(cast(study.link, Z.dtype), regression, Z, *selections(study, arms, rows))
     nuisance = SeenRows.of(rows, Z, arms.seen.sum(0))
     solved = _solve(rows, arms, nuisance, selection, study.binary, variance)
     status = first_status(
@@ -98,7 +102,10 @@ def _solve(
     """Finds each arm's mean, then any effect on the treated, and then the arms' naive means."""
     count, n = len(arms.seen), rows.count
     y = (arms.deviations + arms.seen * (arms.means - arms.means[0])[:, None]).sum(0)
-    chances, terms = arm_chances(selection.chance, arms), terms_of(rows, arms, selection.index)
+    chances, terms = (
+        arm_chances(selection.chance, arms),
+        terms_of(rows, arms, selection.index, binary),
+    )
     start = inverse_weights(arms, chances, selection.chance[0])
     # Each estimate is the mean over some rows of the outcome in one arm, or of its gain.
     over, values = jnp.stack([rows.counted / n] * count), terms.by_arm
@@ -120,9 +127,10 @@ def _solve(
     common = nuisance.spread(y - matmul(terms.observed, fit.coefficients), residuals.variance)
     fitted = matmul(values, fit.coefficients) + level[:, None] * common[None]
     sampling = over * (fitted - (over * fitted).sum(1, keepdims=True))
-    doubt = residuals.variance * matmul(
-        jnp.where(terms.straight[None], steps * fit.prior[None], 0), steps.T
-    )
+    # Each line's prior leaves a bias in proportion to its coefficient.
+    squares = fit.coefficients**2 + residuals.variance * (fit.root**2).sum(0)
+    unbalanced = jnp.where(terms.straight[None], steps * fit.prior[None], 0)
+    doubt = matmul(unbalanced * squares[None], unbalanced.T)
     slope = rows.mean(selection.slope[0])
 
     def named(point: Array) -> MeanValues | EffectValues:

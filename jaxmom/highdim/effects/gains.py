@@ -43,17 +43,14 @@ class Terms(NamedTuple):
     Attributes:
         by_arm: G x n x f, for every row as if it were in each arm.
         observed: n x f, in the rows that are seen.
+        straight: f booleans, for the lines.
         curve: the position of the term that `Linearity` tests.
     """
 
     by_arm: Array
     observed: Array
+    straight: np.ndarray
     curve: int
-
-    @property
-    def straight(self) -> np.ndarray:
-        """Which terms are lines. Each is followed by its parabola."""
-        return np.arange(self.observed.shape[1]) % 2 != self.curve % 2
 
 
 class TermsFit(NamedTuple):
@@ -73,14 +70,23 @@ class TermsFit(NamedTuple):
     identified: Array
 
 
-def terms_of(rows: Rows, arms: Arms, indices: Array) -> Terms:
-    """For a mean, both powers of its index. An effect adds the treatment, and its products.
+def terms_of(rows: Rows, arms: Arms, indices: Array, binary: bool = False) -> Terms:
+    """For a mean, powers of its index. An effect adds the treatment, and its products with those.
 
-    `indices` has the treatment's first, and then perhaps each arm's index of being observed.
+    Args:
+        rows, arms: the fit's.
+        indices: the treatment's first, and then perhaps each arm's index of being observed.
+        binary: whether the outcome is, so that its S-shaped mean needs a cube too.
     """
-    powers = [jnp.stack([x, rows.centre(x**2) / math.sqrt(2)], 1) for x in indices]
+
+    def hermite(x: Array) -> Array:
+        cube = [(x**3 - 3 * rows.mean(x**2) * x) / math.sqrt(6)] if binary else []
+        return rows.centre(jnp.stack([x, x**2 / math.sqrt(2), *cube], 1))
+
+    powers = [hermite(x) for x in indices]
+    straight = np.arange(powers[0].shape[1]) == 0
     if len(arms.members) == 1:
-        return Terms(powers[0][None], arms.seen[0][:, None] * powers[0], 1)
+        return Terms(powers[0][None], arms.seen[0][:, None] * powers[0], straight, 1)
     share, ones = rows.mean(arms.members[0]), rows.counted[:, None]
 
     def arm(treated: int) -> Array:
@@ -88,7 +94,8 @@ def terms_of(rows: Rows, arms: Arms, indices: Array) -> Terms:
         return jnp.hstack([treated * ones, powers[0], (treated - share) * powers[0], *own])
 
     by_arm = jnp.stack([arm(1), arm(0)])
-    return Terms(by_arm, (arms.seen[:, :, None] * by_arm).sum(0), 4)
+    lines = np.r_[False, np.tile(straight, len(powers) + 1)]
+    return Terms(by_arm, (arms.seen[:, :, None] * by_arm).sum(0), lines, len(straight) + 2)
 
 
 def fit_terms(terms: Terms, white: Array, y: Array, slack: Array) -> TermsFit:
