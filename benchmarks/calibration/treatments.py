@@ -15,7 +15,7 @@ from benchmarks.studies.designs import draw_coefficients
 from benchmarks.studies.effects import Scenario
 
 # DoubleML is slow, so it sees only the first of a cell's data sets.
-PEER_REPLICATES = 100
+PEER_REPLICATES = 50
 
 
 class Trial(NamedTuple):

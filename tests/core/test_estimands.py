@@ -142,6 +142,7 @@ FEATURES = {
     'method="score"': traced("glm", method="score"),
     'method="reduced"': traced("glm", method="reduced"),
     'method="doubly_robust"': traced("missing_mean", method="doubly_robust"),
+    'method="balanced"': traced("treatment_effect", method="balanced"),
     "A file read in blocks": lambda name: jm.core.prepare(InPieces(), covariance=STRATEGIES[name]),
 }
 

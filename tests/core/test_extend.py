@@ -46,7 +46,9 @@ def test_every_estimand_covers_and_agrees_with_a_known_sigma(
     link, strategy = own
     link = (link, "identity") if name == "signal_covariance" else link
     fit = getattr(jm, name)(X, *data, link=link, covariance=strategy, variance=variance)
-    known = getattr(jm, name)(X, *data, link=link, covariance=jm.Known(X.var(0, ddof=1)))
+    known = getattr(jm, name)(
+        X, *data, link=link, covariance=jm.Known(X.var(0, ddof=1), refine=False)
+    )
     ours, theirs = getattr(fit, field), getattr(known, field)
     low, high = ours.interval()
     assert low < truth < high and abs(ours.value - theirs.value) < 0.2 * theirs.se

@@ -20,7 +20,7 @@ from jaxmom.highdim.moments.rows import Rows, make_rows
 from jaxmom.highdim.moments.seam import Description, Design, Moments, Slopes, Statistics
 from jaxmom.highdim.moments.spectrum import (
     LARGEST_SHARE,
-    Spectrum,
+    Components,
     adaptation_of,
     fit_line,
     shape_of,
@@ -89,7 +89,7 @@ class _Run:
     Attributes:
         mean, w: as in `Rows.residualise`.
         nodes, vectors: the Ritz pairs, for eigenvalues of mean 1.
-        values, counts: as in `Spectrum`.
+        values, counts: as in `Components`.
         dimension, trace: p, and what XΣ⁻¹Xᵀ was divided by.
     """
 
@@ -159,7 +159,7 @@ def _eigenvalue_law(free: Array | float, p: Array, each: Array | float) -> tuple
 def _moments(run: _Run) -> Moments:
     rows, w, g, counts = run.rows, run.w, run.values, run.counts
     rotated, spread = matmul(run.vectors.T, w), matmul(w.T, w) / rows.free
-    line = fit_line(Spectrum(g, counts, run.nodes, whitened_squares(rotated, spread, rows.free)))
+    line = fit_line(Components(g, counts, run.nodes, whitened_squares(rotated, spread, rows.free)))
     weighted = (1 / rows.free - line.weights(run.nodes)[0])[:, None] * rotated
     statistics = Statistics(run.mean, spread, matmul(rotated.T, weighted))
     index, weights = rows.count * matmul(run.vectors, weighted), line.weights(g)[0]

@@ -39,6 +39,7 @@ def fit_balanced(prepared: Prepared, study: Study, variance: Bootstrap | None) -
         regression = prepared.least_squares('method="balanced"')
         return _exactly(regression.without_X(), regression.whitened(), study, variance)
     of_treatment, of_outcome = map(design.moments, _responses(rows, study))
+    assert of_treatment.index is not None
     models = design.mixed_model(of_treatment), design.mixed_model(of_outcome)
     status = jnp.maximum(*jax.tree.leaves([of_treatment.status, of_outcome.status]))
     return _by_mixed_model(rows, *models, of_treatment.index, status, study, variance)
@@ -104,7 +105,7 @@ def _solve(
     y = (arms.deviations + arms.seen * (arms.means - arms.means[0])[:, None]).sum(0)
     chances, terms = (
         arm_chances(selection.chance, arms),
-        terms_of(rows, arms, selection.index, binary),
+        terms_of(rows, arms, selection.indices, binary),
     )
     start = inverse_weights(arms, chances, selection.chance[0])
     # Each estimate is the mean over some rows of the outcome in one arm, or of its gain.
@@ -144,8 +145,11 @@ def _solve(
     noise = noise_of_weights(rows, contrasts.T, residuals)
     errors = _errors(rows, arms, noisy, residuals, sampling, doubt, noise, variance)
     df, plain = noise.each().df, arms.seen.sum(1).min() - 1
-    ratios = [df[0] if binary else None] * 2
-    df = MeanValues(df[0], df[0], plain) if count == 1 else EffectValues(*df, *ratios, plain)
+    if count == 1:
+        df = MeanValues(df[0], df[0], plain)
+    else:
+        ratio = df[0] if binary else None
+        df = EffectValues(df[0], df[1], df[2], df[3], ratio, ratio, plain)
     joint = from_linear(named, jnp.concatenate([estimates, arms.means]), *errors)
     status = first_status(((residuals.free < 2) | ~fit.identified, Status.NOT_IDENTIFIED))
     weighting = Weighting(arms, selection.chance[0], chances, weights)

@@ -129,5 +129,5 @@ def fit_terms(terms: Terms, white: Array, y: Array, slack: Array) -> TermsFit:
     z = safe_divide(coefficients, safe_sqrt(own))[terms.curve]
     allowed = 1 - (prior * (root**2).sum(0))[terms.curve]
     shrunk, left = fit(root)
-    linearity = Linearity(two_sided(z, residuals.free), allowed)
+    linearity = Linearity(two_sided(z, jnp.asarray(residuals.free)), allowed)
     return TermsFit(shrunk, prior, root, left, linearity, kept[0] | single)

@@ -25,13 +25,13 @@ class Selection(NamedTuple):
     """Each of G selections of rows.
 
     Attributes:
-        index: G x n, the posterior mean of the index, in units of the index's own spread. Its
+        indices: G x n, the posterior mean of the index, in units of the index's own spread. Its
             variance is the share of the index that the data determine.
         chance, slope: G x n, φ and φ′.
         converged: G.
     """
 
-    index: Array
+    indices: Array
     chance: Array
     slope: Array
     converged: Array
@@ -87,7 +87,8 @@ def _ridge(
     beta, converged = solve_score(link, features, chosen, among / n, dispersion * prior / n, first)
     index = matmul(features, beta)
     scale = jnp.sqrt(signal + (beta[1:c] ** 2).sum())
-    return Selection(rows.centre(index) / scale, *link.derivatives(index, 2), converged)
+    chance, slope = link.derivatives(index, 2)
+    return Selection(rows.centre(index) / scale, chance, slope, converged)
 
 
 def with_fixed(rows: Rows, chosen: Array, index: Array) -> Array:

@@ -4,6 +4,7 @@ For the logit, log and identity links, they give maximum likelihood.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,9 @@ from jaxmom.numerics.arrays import cast, keep, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import inverse_cholesky
 from jaxmom.numerics.products import gram
+
+# The width of a link's bend, as a variance, if it has no latent one of its own: the logit's.
+_BEND = math.pi**2 / 3
 
 
 @functools.partial(stage, static=(0,))
@@ -75,6 +79,8 @@ def fit_score(
 
     # Noise inflates |β|², and so does the estimator's own bias, −½H⁻¹·E[z·φ″·Var(zᵀβ̂)].
     slopes, noise_block = beta[c:], covariance[c:, c:]
+    if reduced:
+        noise_block = _realised(link, Z[:, c:], n, slopes, noise_block)
     raw, inflation = (slopes**2).sum(), jnp.trace(noise_block)
     estimate = raw - inflation
     if not reduced:
@@ -85,7 +91,7 @@ def fit_score(
     signal_terms = rows.keep(
         matmul(Z[:, c:], slopes) ** 2 - raw + 2 * matmul(errors[:, c:], slopes)
     )
-    degenerate = 2 * (noise_block**2).sum()
+    degenerate = 2 * (noise_block * noise_block.T).sum()
     first_order = jnp.maximum((signal_terms**2).sum() / n**2 - 2 * degenerate, 0)
     # The noise that is taken off is itself estimated, from what the columns leave of the rows.
     degenerate *= rows.free / (rows.free - precision.kept.sum().astype(y.dtype))
@@ -169,6 +175,17 @@ def fit_score(
         replicates=replicates,
         uncertainty=sandwich,
     )
+
+
+def _realised(link: Link, Z: Array, n: Array | float, slopes: Array, covariance: Array) -> Array:
+    """The slopes' covariance, weighted so that its trace is the noise that the index does hold.
+
+    Where a rare column all but decides a row, the sandwich gives its index a vast variance. But the
+    reduced equations keep that index near the link's bend, or within its own size.
+    """
+    variances = (matmul(Z, covariance) * Z).sum(1)
+    most = jnp.maximum(matmul(Z, slopes) ** 2, link.latent_variance or _BEND)
+    return matmul(gram(Z.T, most / jnp.maximum(variances, most)), covariance) / n
 
 
 def _refitting(plain: Array, weighted: Array) -> Array:

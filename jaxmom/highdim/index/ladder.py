@@ -27,7 +27,7 @@ class Ladder(NamedTuple):
     signals: Array
     locations: Array
 
-    def index(self, basis: Array, unit: Array) -> Array:
+    def indices(self, basis: Array, unit: Array) -> Array:
         """Rows x signals x draws, from those rows of the basis and of the unit indices."""
         spread = self.signals[None, :, None] ** 0.5 * unit[:, None]
         return matmul(basis, self.locations.T)[:, :, None] + spread

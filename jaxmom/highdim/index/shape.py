@@ -51,7 +51,7 @@ def form_correction(form: Form, normal: MomentMap, rows: Rows, y: Array, W: Arra
     y = rows.keep(y.astype(rows.dtype))
     scale, ladder = climb(normal.link, rows, y, form.indices)
     unit = form.indices * scale
-    mean, slope = normal.link.derivatives(ladder.index(rows.basis, unit), 2)
+    mean, slope = normal.link.derivatives(ladder.indices(rows.basis, unit), 2)
     w = rows.residualise((mean - (y[:, None] - W)[:, :, None]).reshape(len(y), -1))[1]
 
     def quadratic(columns: Array) -> Array:
@@ -76,7 +76,7 @@ def _moments_block(
 ) -> tuple[dict[str, Array], None]:
     (basis, index, y, W, leverage), (link, scale, ladder) = by_row, shared
     index = index * scale
-    mean = link(ladder.index(basis, index))
+    mean = link(ladder.indices(basis, index))
     w, noise = basis[:, :1, None] * mean - (y[:, None] - W)[:, :, None], mean * (1 - mean)
 
     levers = jnp.stack([basis[:, 0], leverage, (basis**2).sum(1)], axis=1)

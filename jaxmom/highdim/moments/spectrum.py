@@ -17,7 +17,7 @@ _ROUNDS, LARGEST_SHARE = 5, 0.95
 
 
 @pytree
-class Spectrum:
+class Components:
     """Eigenvalues, and a response along them.
 
     Attributes:
@@ -66,7 +66,7 @@ def shape_of(share: Array, g: Array) -> Array:
     return 1 + share * (g - 1)
 
 
-def fit_line(spectrum: Spectrum) -> Line:
+def fit_line(spectrum: Components) -> Line:
     """Weighted least squares, with weights tuned to a slope one standard error above its estimate.
 
     Weights tuned to no signal rest on the few top eigenvectors, and would confirm a low estimate
@@ -100,5 +100,5 @@ def traces_of(g: Array, counts: Array, weights: Array, apart: Array | float = 0)
     """
     squared, noise, signal = counts * weights**2, 1 - apart * g, (1 - apart) * g
     lacking = (1 - adaptation_of(g, counts, weights)) * (1 - apart) ** 2
-    products = (noise * noise, noise * signal, signal * signal)
-    return Traces(*((squared * x).sum() for x in products), 1 - lacking)
+    own, mixed, other = ((squared * x).sum() for x in (noise**2, noise * signal, signal**2))
+    return Traces(own, mixed, other, 1 - lacking)

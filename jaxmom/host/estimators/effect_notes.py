@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from jax import Array
 
 from jaxmom.errors import InputError
 from jaxmom.highdim.effects.fit import EffectFit, MeanFit
@@ -21,7 +22,7 @@ def refuse_unseen(attempt: Attempt, inputs: Inputs) -> None:
     fit = attempt.fit
     if fit.status != Status.NOT_IDENTIFIED:
         return
-    if isinstance(fit, MeanFit) and (gaps := fit.overlap.gaps[0]).any():
+    if len(fit.overlap.gaps) == 1 and (gaps := fit.overlap.gaps[0]).any():
         raise InputError(
             f"The mean is not identified: the outcome is never observed in the rows that these "
             f"columns mark: {_counted(inputs.names, fit.overlap.unseen[0] * gaps)}. Leave those "
@@ -118,6 +119,6 @@ def _meanings(fit: MeanFit | EffectFit) -> Iterator[str]:
         )
 
 
-def _counted(names: Sequence[str], counts: np.ndarray) -> str:
+def _counted(names: Sequence[str], counts: Array) -> str:
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     return listed([f"{names[j]} ({counts[j]:,.0f} of them)" for j in order], 6)

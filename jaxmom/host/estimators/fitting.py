@@ -12,12 +12,12 @@ from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
 from jaxmom.highdim.checks.dominance import dominant_columns
 from jaxmom.highdim.checks.separation import separating_columns
-from jaxmom.highdim.checks.strength import linear_share
 from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import make_rows
 from jaxmom.highdim.moments.seam import label_of
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import Prepared
+from jaxmom.highdim.strength import linear_share
 from jaxmom.host.data.inputs import Inputs, locate_non_finite
 from jaxmom.host.data.repeats import copied_rows
 from jaxmom.host.data.responses import MIN_ROWS

@@ -132,7 +132,7 @@ def test_the_full_sample_has_a_third_of_the_splits_error():
 def test_the_host_matches_a_panels_columns_by_name():
     X, W, rows = sample()
     X, rows = (pd.DataFrame(x, columns=list("abcdef")) for x in (X, rows))
-    fit = jm.glm(X, W[:, 0], link="identity", covariance=Panel(rows[list("fedcba")]))
+    fit = jm.glm(X, W[:, 0], link="identity", covariance=Panel(rows[list("fedcba")], refine=False))
     expected = moments(Panel(rows), X.to_numpy(), W).statistics.quadratic[0, 0]
     assert fit.moment == pytest.approx(expected)
 

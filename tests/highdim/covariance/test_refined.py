@@ -96,6 +96,9 @@ class InPieces(Source):
     def columns(self, size):
         return iter([X])
 
+    def head(self, count):
+        return X[:count]
+
 
 def test_derivatives_masks_and_files():
     covariance = dataclasses.replace(STRATEGIES["Known"], refine=True)

@@ -216,10 +216,12 @@ def test_slopes_and_their_errors_are_those_of_generalised_least_squares():
 def test_the_error_of_a_sum_allows_for_the_columns_correlation():
     X, W = sample()
     X[:, 1] = X[:, 0]
-    fit = core.glm(X, W[:, 0], link=core.identity, covariance=Spectral())
-    alone, total = (fit.delta(f).se for f in (lambda e: e.coef[0], lambda e: e.coef[:2].sum()))
-    assert alone == pytest.approx(float(fit.coef.se[0]), rel=0.01)
-    assert total == pytest.approx(2 * float(alone), rel=0.05)
+    design = Spectral().prepare(as_matrix(X), ROWS)
+    noise = design.slopes(design.moments(W), True).noise
+    alone, total = (noise.quadratic(1.0 * (np.arange(P) < k)) for k in (1, 2))
+    assert alone == pytest.approx(float(noise.diagonal()[0]))
+    # Both copies estimate their own coefficient plus a share of the other's.
+    assert total == pytest.approx(float(4 * alone - 2 * noise.prior * noise.scales[0] ** 2))
 
 
 def test_the_order_of_the_rows_and_the_labels_change_nothing():

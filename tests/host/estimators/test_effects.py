@@ -66,10 +66,10 @@ def test_a_binary_outcome_gets_its_ratios(nhefs):
     assert spared.ate.value == pytest.approx(fit.mean_treated.value, abs=1e-4)
 
 
-def test_many_covariates_or_a_stated_strategy_use_the_moments(data):
+def test_many_covariates_are_balanced_and_a_stated_strategy_uses_the_moments(data):
     default = jm.treatment_effect(*data)
     known = jm.treatment_effect(*data, covariance=jm.Known(1.0), variance=jm.Bootstrap(200, 7))
-    assert default.method == "moments, FullSample" and "seed 7" in known.summary()
+    assert default.method == "balanced" and "seed 7" in known.summary()
     assert known.replicates.ate.shape == (200,)
     assert all(abs(fit.ate.value - 2) < 3 * fit.ate.se for fit in (default, known))
 
@@ -80,7 +80,7 @@ def test_a_dominant_binary_confounder_is_not_left_to_the_moments(data):
     treated = rng.logistic(size=300) < 3.5 * X[:, 0] - 0.7
     y = 2 * treated + 8 * X[:, 0] + rng.standard_normal(300)
     fit = jm.treatment_effect(X, treated, y)
-    assert fit.method == "doubly_robust" and len(fit.diagnostics.dominant) == 1
+    assert fit.method == "balanced"
     assert abs(fit.ate.value - 2) < 3 * fit.ate.se
     stated = jm.treatment_effect(X, treated, y, covariance=jm.FullSample())
     assert any("may be biased" in note for note in stated.notes)

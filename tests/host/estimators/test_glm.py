@@ -25,7 +25,7 @@ both_strategies = pytest.mark.parametrize("known", [False, True], ids=["default"
 
 
 def fit_with(known, X, y=Y, variances=1.0, **options):
-    return jm.glm(X, y, covariance=jm.Known(variances) if known else None, **options)
+    return jm.glm(X, y, covariance=jm.Known(variances, False) if known else None, **options)
 
 
 def overall(fit):

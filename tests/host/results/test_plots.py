@@ -40,7 +40,7 @@ def test_the_picture_shows_the_estimates_and_the_names_as_text():
     ("make", "title"),
     [
         (lambda: jm.glm(X.assign(g0=X.g0 + 4 * Y), Y, fixed_columns=()), "Linear slopes"),
-        (lambda: jm.glm(X, Y, covariance=jm.Spectral()), "Shares"),
+        (lambda: jm.glm(X, Y, covariance=jm.Spectral()), "Coefficients"),
         (lambda: jm.glm(X, Y, method="score"), "Coefficients"),
         (lambda: jm.glm(X, np.column_stack([Y, np.arange(400) % 2])), "Heritability"),
     ],

@@ -59,10 +59,10 @@ def test_dropped_rows_and_left_out_columns_are_reported():
     assert fit.to_frame().loc["g0"].isna().all()
 
 
-def test_without_coefficients_the_summary_says_why():
+def test_a_wide_fit_states_its_assumption():
     fit = jm.glm(X, Y.ill, covariance=jm.Spectral())
-    assert "signal_lower_bound" in fit.to_frame().index and "g0" not in fit.to_frame().index
-    assert any("Known(sigma)" in note for note in fit.notes)
+    assert {"signal_lower_bound", "leading_signal", "g0"} <= set(fit.to_frame().index)
+    assert any("favour no direction" in note for note in fit.notes)
 
 
 def test_one_of_several_outcomes_is_its_own_fit(fit, both):

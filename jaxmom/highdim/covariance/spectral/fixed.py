@@ -81,7 +81,7 @@ def carried_over(
         step = prior * missed / (1 + prior * information)
         return exact * cross + plain + step * inverse * ridge, safe_divide(step**2, prior)
 
-    each = border.cross, jnp.diag(border.corner), border.lengths, shares, confounded
+    each = border.cross, jnp.diag(border.corner), border.lengths, shares, jnp.asarray(confounded)
     weights, bounded = jax.vmap(one)(*each)
     mixed = matmul(weights, border.cross.T)
     covariance = matmul(weights * (noise + slope * g)[None], weights.T) + jnp.diag(bounded)
@@ -116,7 +116,8 @@ def _most_likely(g: Array, used: Array, leading: Array, squares: Array, corner: 
         above = corner + matmul(safe_divide(1, middle[:, None] - g[None]), squares) > middle
         return jnp.where(above, middle, ends[0]), jnp.where(above, ends[1], middle)
 
-    roots = sum(lax.fori_loop(0, _HALVINGS, halve, (low, high))) / 2
+    low, high = lax.fori_loop(0, _HALVINGS, halve, (low, high))
+    roots = (low + high) / 2
     gaps = jnp.maximum((roots[:, None] - g[None]) ** 2, jnp.finfo(g.dtype).eps ** 2)
     held = top / (1 + matmul(1 / gaps, squares))
 

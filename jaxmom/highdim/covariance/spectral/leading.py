@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
-from jaxmom.highdim.moments.spectrum import Line, Spectrum, fit_line, shape_of
+from jaxmom.highdim.moments.spectrum import Components, Line, fit_line, shape_of
 from jaxmom.numerics.arrays import matmul
 
 # A band of directions holds too much if its χ² exceeds this many standard errors: a level of 0.002.
@@ -63,7 +63,7 @@ def split_leading(g: Array, used: Array, squares: Array, free: Array | float) ->
 
 def line_without(left_out: Array, g: Array, used: Array, squares: Array) -> Line:
     """The regression on the other directions."""
-    return fit_line(Spectrum(g, jnp.where(left_out, 0, used), g, jnp.where(left_out, 0, squares)))
+    return fit_line(Components(g, jnp.where(left_out, 0, used), g, jnp.where(left_out, 0, squares)))
 
 
 def normal_draws(g: Array, count: int) -> np.ndarray:
@@ -72,5 +72,5 @@ def normal_draws(g: Array, count: int) -> np.ndarray:
 
 
 def _top(g: Array, count: Array | float) -> Array:
-    position = np.arange(len(g), 0, -1).astype(g.dtype)
+    position = jnp.arange(len(g), 0, -1, dtype=g.dtype)
     return position <= jnp.minimum(count, (g > 0).sum().astype(g.dtype) / 2)
