@@ -65,8 +65,11 @@ def _exactly(
 
 @stage
 def _responses(rows: Rows, study: Study) -> tuple[Array, Array]:
+    """The treatment, and the outcome less its fit on that and on the fixed covariates."""
     arms = split_arms(study, rows)
-    return arms.members[0][:, None], arms.deviations.sum(0)[:, None]
+    treated, y = rows.residualise(jnp.stack([arms.members[0], arms.deviations.sum(0)], 1))[1].T
+    y -= treated * safe_divide(matmul(treated, y), matmul(treated, treated))
+    return arms.members[0][:, None], y[:, None]
 
 
 @stage

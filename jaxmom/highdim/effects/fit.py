@@ -9,7 +9,7 @@ from jax import Array
 from jaxmom.highdim.effects.gains import Linearity
 from jaxmom.highdim.effects.overlap import Overlap
 from jaxmom.highdim.moments.joint import Joint, JointFit
-from jaxmom.inference.estimate import Estimate, critical_value
+from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.intervals import Tested
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import array_library, infinite_like, safe_divide
@@ -42,7 +42,7 @@ class Ratio(Tested):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The confidence interval at `level`, as (low, high)."""
-        factor = array_library(self.value).exp(critical_value(level) * self.se / self.value)
+        factor = array_library(self.value).exp(self.critical(level) * self.se / self.value)
         return self.value / factor, self.value * factor
 
 
@@ -133,5 +133,5 @@ def effect_fit(joint: Joint, status: Array) -> EffectFit:
             # The statistic uses the finite stand-ins, so that NaN reaches no derivative.
             safe, safe_se = (jnp.where(jnp.isnan(ratio), 1, x) for x in (ratio, se))
             z = jnp.where(jnp.isnan(ratio), jnp.nan, safe_divide(jnp.log(safe) * safe, safe_se))
-            ratios[name] = Ratio(ratio, se, z=z)
+            ratios[name] = Ratio(ratio, se, z=z, df=getattr(joint.df, name, None))
     return EffectFit(status, joint, **(joint.estimates() | ratios))

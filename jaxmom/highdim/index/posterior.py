@@ -1,7 +1,8 @@
 """Coefficient vectors that are plausible for a binary response, from a variational posterior.
 
 The prior is a scale mixture of normals on the standardised columns, which suits dense and sparse
-coefficients alike. Only the directions are used: the moments still set the signal.
+coefficients alike. The top principal components join them as more columns, for a signal that
+follows the design's structure. Only the directions are used: the moments set the signal.
 """
 
 from typing import NamedTuple
@@ -16,12 +17,13 @@ from jaxmom.links import Link
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.blocks import is_streamed
 from jaxmom.numerics.compilation import stage
-from jaxmom.numerics.linalg import inverse_cholesky
+from jaxmom.numerics.linalg import eigenpairs, inverse_cholesky, null_level
 from jaxmom.numerics.products import gram, triangular_norms
 
 _ROUNDS = 9
 # The prior's degrees of freedom.
 _TAILS = 1.0
+_COMPONENTS = 8
 # A cell is gross beyond so many standard deviations, if the rest of its column has at most twice
 # a normal's kurtosis.
 _GROSS, _KURTOSIS = 4, 6
@@ -41,10 +43,13 @@ def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
 
     centred = regression.centred
     sums = centred.scan(_inlier_powers, centred.rows.counted, regression.variances)[0]
-    variances = _without_gross_cells(regression.variances, sums)
+    own = _without_gross_cells(regression.variances, sums)
+    scales = safe_divide(1, safe_sqrt(own))
+    top = _components(centred.covariance()[0], scales)
+    variances = jnp.concatenate([own, (top != 0).any(0).astype(own.dtype)])
 
     def advance(_: Array | int, posterior: _Posterior) -> _Posterior:
-        sums = centred.scan(_block, (centred.rows.basis, y), (variances, link, posterior))[0]
+        sums = centred.scan(_block, (centred.rows.basis, y), (scales, top, link, posterior))[0]
         return _update(posterior, link, variances, *sums)
 
     posterior = _start(variances, centred.loadings)
@@ -53,7 +58,17 @@ def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
             posterior = advance(count, posterior)
     else:
         posterior = lax.fori_loop(0, _ROUNDS, advance, posterior)
-    return _draw(posterior, variances)
+    draws = _draw(posterior, variances)
+    return draws[: len(own)] + scales[:, None] * matmul(top, draws[len(own) :])
+
+
+@stage
+def _components(covariance: Array, scales: Array) -> Array:
+    """Their loadings on the standardised columns, from the top down, each as long as its spread."""
+    values, vectors = eigenpairs(covariance * scales[:, None] * scales[None])
+    lengths = safe_sqrt(jnp.where(values > null_level(values), values, 0))
+    signs = jnp.where((vectors**3).sum(0) < 0, -lengths, lengths)
+    return (vectors * signs[None])[:, ::-1][:, :_COMPONENTS]
 
 
 def _inlier_powers(block: Array, counted: Array, variances: Array) -> tuple[Array, None]:
@@ -82,11 +97,11 @@ def _start(variances: Array, loadings: Array) -> _Posterior:
 
 
 def _block(
-    block: Array, rows: tuple[Array, Array], shared: tuple[Array, Link, _Posterior]
+    block: Array, rows: tuple[Array, Array], shared: tuple[Array, Array, Link, _Posterior]
 ) -> tuple[tuple[Array, Array], None]:
-    (basis, y), (variances, link, posterior) = rows, shared
-    standardised = block * safe_divide(1, safe_sqrt(variances))[None]
-    features = jnp.concatenate([basis, standardised], axis=1)
+    (basis, y), (scales, top, link, posterior) = rows, shared
+    standardised = block * scales[None]
+    features = jnp.concatenate([basis, standardised, matmul(standardised, top)], axis=1)
     index, sd = (
         matmul(features, posterior.mean),
         safe_sqrt(triangular_norms(features, posterior.root)),

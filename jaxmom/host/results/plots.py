@@ -73,7 +73,7 @@ def plot_overlap(
         label = f"{name}: {rows.sum():,} rows{worth}"
         shares = np.full(rows.sum(), 1 / max(rows.sum(), 1))
         style = {"color": colour, "alpha": 0.55, "label": label}
-        left.hist(overlap.propensity[rows], 40, (0, 1), weights=shares, **style)
+        left.hist(overlap.propensity[rows], 40, range=(0, 1), weights=shares, **style)
     left.set(xlabel=f"chance of being {groups[0]}", ylabel="share of the group", xlim=(0, 1))
     left.set_title("Propensities", fontsize="medium")
 
