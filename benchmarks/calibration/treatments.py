@@ -138,21 +138,21 @@ def least_squares(trial):
     return treated @ y / (treated @ treated)
 
 
-def cross_fitted(trial):
-    """DoubleML's average effect, from ridge regressions with the penalty for a signal of 1."""
+def cross_fitted(X, treated, y):
+    """DoubleML's average effect and its error, by ridge regressions that suit a signal of 1."""
     import doubleml
     from sklearn.linear_model import LogisticRegression, Ridge
 
-    X, p = (trial.X - trial.X.mean(0)) / trial.X.std(0).clip(1e-9), trial.X.shape[1]
+    X, p = (X - X.mean(0)) / X.std(0).clip(1e-9), X.shape[1]
     np.random.seed(0)  # DoubleML draws its folds from the global generator.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        data = doubleml.DoubleMLData.from_arrays(X, trial.y, trial.treated)
+        data = doubleml.DoubleMLData.from_arrays(X, y, treated)
         fit = doubleml.DoubleMLIRM(data, Ridge(p), LogisticRegression(C=1 / p), n_folds=5).fit()
     return fit.coef[0], fit.se[0]
 
 
-def judge(replicates, name, peers=True):
+def judge(replicates, name):
     """The scores of one cell. Those of its first estimand stand beside the peers'."""
     rng, cell = np.random.default_rng(0), cells()[name]
     ours, plain, crossed = [], [], []
@@ -162,8 +162,8 @@ def judge(replicates, name, peers=True):
         ours.append(default_fit(trial) - truth[:, None])
         if trial.treated is not None and trial.X.shape[1] < len(trial.y):
             plain.append(least_squares(trial) - truth[0])
-        if peers and len(truth) == 2 and count < PEER_REPLICATES and not np.isnan(trial.y).any():
-            crossed.append(np.subtract(cross_fitted(trial), [truth[0], 0]))
+        if len(truth) == 2 and count < PEER_REPLICATES and not np.isnan(trial.y).any():
+            crossed.append(np.subtract(cross_fitted(*trial[:3]), [truth[0], 0]))
     errors, low, high = np.moveaxis(ours, -1, 0)
     covered, bias = ((low <= 0) & (high >= 0)).mean(0), np.nanmean(errors, 0) / np.nanstd(errors, 0)
     scores = {"worst": covered.min(), "average": covered[0], "bias": bias[0]}

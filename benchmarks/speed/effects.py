@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 import jaxmom as jm
+from benchmarks.calibration.treatments import cross_fitted
 from benchmarks.speed.timing import Case
 
 
@@ -21,15 +22,6 @@ def product(X, rows):
 
 def read(X):
     return functools.partial(jax.jit(jax.numpy.matmul), *jax.device_put((X, np.ones(X.shape[1]))))
-
-
-def doubleml_aipw(X, treated, y, penalty):
-    """Cross-fitted AIPW with fixed penalties, which is DoubleML at its fastest."""
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    from benchmarks.studies.doubleml import aipw
-
-    return aipw(X, treated, y, Ridge(penalty), LogisticRegression(C=1 / penalty))
 
 
 def delicatessen_aipw(X, treated, y):
@@ -61,12 +53,12 @@ def effect_bootstrap():
 def known_effect():
     data = study(2500, 3000)
     run = lambda: jm.treatment_effect(*data, covariance=jm.Known(1.0)).ate  # noqa: E731
-    return Case(run, {"read": read(data[0])}, {"DoubleML": lambda: doubleml_aipw(*data, 1000.0)})
+    return Case(run, {"read": read(data[0])}, {"DoubleML": lambda: cross_fitted(*data)})
 
 
 def default_effect(n, p):
     data = study(n, p)
-    peers = {"DoubleML": lambda: doubleml_aipw(*data, 1.0)}
+    peers = {"DoubleML": lambda: cross_fitted(*data)}
     if p <= 20:
         peers["delicatessen"] = lambda: delicatessen_aipw(*data)
     return Case(lambda: jm.treatment_effect(*data).ate, {"XᵀX": product(data[0], p)}, peers)
@@ -82,7 +74,7 @@ CASES = {
     "GLM with 1000 bootstrap draws, Known, 2500 x 3000": bootstrap,
     "Effect with 1000 bootstrap draws, Known, 2500 x 3000": effect_bootstrap,
     "Effect, Known, 2500 x 3000": known_effect,
-    "Effect by moments, 4000 x 800": lambda: default_effect(4000, 800),
+    "Balanced effect, 4000 x 800": lambda: default_effect(4000, 800),
     "Doubly robust effect, 1600 x 19": lambda: default_effect(1600, 19),
     "Doubly robust effect, 100,000 x 50": lambda: default_effect(100_000, 50),
     "Signal covariance, Known, 2500 x 3000": traits,

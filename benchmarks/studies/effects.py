@@ -1,9 +1,8 @@
-"""Bias and coverage of means and treatment effects.
+"""Bias and coverage of means and treatment effects under a stated strategy or method.
 
 python -m benchmarks.studies.effects [PART ...] [N]
 
-The parts are normal, strategies, missing, binary, few, real and wide. N is the number of
-replicates. "real" and "wide" need JAXMOM_DATA.
+The parts are normal, strategies, missing, binary and few. N is the number of replicates.
 """
 
 import dataclasses
@@ -14,8 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 import jaxmom as jm
-from benchmarks.studies.calibration import covers, header, outside_design, row
-from benchmarks.studies.designs import draw_coefficients, narrow_designs, standardised
+from benchmarks.studies.calibration import covers, header, row
 from jaxmom import core
 
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(60)
@@ -190,48 +188,6 @@ def few(replicates=400):
                 row("{} x {}".format(*shape), label, method, *shown, ate.value.std())
 
 
-def simulate_on(X, rng, replicates, kind="dense"):
-    """Treatments and outcomes (replicates x n), with a true effect of 2, and new coefficients."""
-    alpha, other = (draw_coefficients(rng, X, kind, 1.0, replicates) for _ in range(2))
-    treated = rng.random((len(X), replicates)) < expit(X @ alpha - 0.3)
-    y = 10 + 2 * treated + X @ (0.6 * alpha + 0.8 * other) + rng.standard_normal(treated.shape)
-    return treated.T.astype(float), y.T
-
-
-def default_fits(X, treated, y):
-    """The method that the host picks for the first replicate, with the work on X done once."""
-    first = jm.treatment_effect(X, treated[0], y[0])
-    prepared = core.prepare(X, covariance=first.plan.covariance)
-
-    def fit(treated, y):
-        return core.treatment_effect(prepared, treated, y, plan=first.plan)
-
-    data = zip(treated, y, strict=True)
-    return first.method, repeat(fit, lambda _: next(data), len(y))
-
-
-def on_designs(designs, replicates, kinds):
-    header("Design", "Coefficients", "Default method", *COLUMNS, "sd", "Naive bias / sd")
-    for label, X in designs:
-        for kind in kinds:
-            method, fits = default_fits(
-                X, *simulate_on(X, np.random.default_rng(0), replicates, kind)
-            )
-            sd = fits.ate.value.std()
-            naive = f"{(fits.naive.value.mean() - 2) / sd:+.1f}"
-            row(label, kind, method, *measures(fits.ate, 2.0), sd, naive)
-
-
-def real(replicates=300):
-    on_designs(narrow_designs(), replicates, ("dense", "sparse"))
-
-
-def wide(replicates=200):
-    matrices = {name: outside_design(name)["X"] for name in ("mice", "wheat", "riboflavin500")}
-    designs = [("{}, {} x {}".format(k, *X.shape), standardised(X)) for k, X in matrices.items()]
-    on_designs(designs, replicates, ("dense", "sparse", "top"))
-
-
 def main(*parts):
     """Runs the parts that the command line names, or all, with any number there as replicates."""
     jax.config.update("jax_enable_x64", True)
@@ -242,4 +198,4 @@ def main(*parts):
 
 
 if __name__ == "__main__":
-    main(normal, strategies, missing, binary, few, real, wide)
+    main(normal, strategies, missing, binary, few)

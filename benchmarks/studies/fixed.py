@@ -30,7 +30,7 @@ def adjusted(design, link, strategy, replicates):
         fixed = (c @ theta - 1)[:, None]
         y = draw_response(rng, link, np.hstack([fixed + x @ alpha, fixed + 0 * x @ alpha]))
         fit = jm.glm(x, y, adjust=c, link=link, covariance=STRATEGIES[strategy])
-        on_c = np.nan if fit.adjusted is None else covers(fit.adjusted, theta)[:batch].mean(1)
+        on_c = covers(fit.adjusted, theta)[:batch].mean(1)
         signal = fit.signal.value[:batch], covers(fit.signal, 1)[:batch]
         results.append(np.broadcast_arrays(*signal, on_c, fit.signal.p_value[batch:] < 0.05))
     values, *shares = np.hstack(results)

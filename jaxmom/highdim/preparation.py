@@ -29,12 +29,14 @@ class Prepared:
 
     Attributes:
         fixed_columns: the positions of the columns of X that are the last fixed covariates.
+        covariates: the fixed covariates as they were given, or None.
     """
 
     X: Matrix
     rows: Rows
     design: Design
     fixed_columns: Array
+    covariates: Array | None = None
 
     def moments(self, W: Array, variance: Bootstrap | None = None) -> Moments:
         """The moments of W (n x K), with the closed-form covariance or a bootstrap's."""
@@ -82,7 +84,7 @@ def prepare(
     strategy = covariance or default_strategy(n, p, rows.width)
     if rows.width > 1 and not strategy.adjusts:
         raise InputError(f"{label_of(strategy)} cannot adjust for fixed covariates.")
-    return Prepared(X, rows, strategy.prepare(X, rows), columns)
+    return Prepared(X, rows, strategy.prepare(X, rows), columns, covariates)
 
 
 def prepare_for(X: Covariates, plan: Plan, responses: object, **data: Any) -> Prepared:

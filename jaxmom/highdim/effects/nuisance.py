@@ -88,11 +88,11 @@ class SeenRows:
         return fitted * safe_sqrt(1 - safe_divide(owed, (fitted**2).sum()))
 
     def unsupported(self) -> Array:
-        """For each column of X, in about how many rows it departs from what the seen rows show."""
+        """For each covariate, in about how many rows it departs from what the seen rows show."""
         Z, missed = lax.stop_gradient(self.Z), jnp.diag(self.root) == 0
         squares = (Z - matmul(Z, lax.stop_gradient(self.coefficients(Z)))) ** 2
         count = safe_divide(squares.sum(0) ** 2, (squares**2).sum(0))
-        return jnp.where(missed, jnp.round(count), 0)[self.rows.width :]
+        return jnp.where(missed, jnp.round(count), 0)[1:]
 
 
 @pytree

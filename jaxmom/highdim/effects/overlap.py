@@ -39,15 +39,17 @@ class Weighting(NamedTuple):
 class Overlap:
     """The arms are the treated and then the controls, or for a mean the observed rows alone.
 
-    The estimands are the average effect and then that on the treated, or the mean alone.
+    The estimands are the average effect and then that on the treated, or the mean alone. Nothing
+    here has derivatives.
 
     Attributes:
         propensity, chosen: n, each row's chance of treatment, or of being observed; and if it was.
         effective_size: estimands x arms, (Σw)²/Σw² for the weights w.
-        balance: (1 + estimands) x p. The arms' difference in each column, in standard deviations,
-            before any weighting and then after each. For a mean, it is that from all rows.
+        balance: (1 + estimands) x columns, with any fixed covariates first. The arms' difference
+            in standard deviations, before any weighting and then after each. For a mean, it is the
+            observed rows' difference from all rows.
         beyond: for each estimand, the share of its rows that are out of an arm's reach.
-        unseen: arms x p, how many rows have a value of the column that the arm never shows.
+        unseen: arms x columns, how many rows have a value of the column that the arm never shows.
         gaps: whether chance cannot explain that.
         extrapolated: for each estimand, whether it is.
     """
@@ -76,13 +78,17 @@ def inverse_weights(arms: Arms, chances: Array, propensity: Array | None = None)
 
 
 @staged
-def overlap_of(X: Matrix, rows: Rows, weighting: Weighting, unsupported: Array | None) -> Overlap:
-    """One pass over X. `unsupported` adds counts that all arms share. It has no derivatives."""
+def overlap_of(
+    parts: list[Matrix], rows: Rows, weighting: Weighting, unsupported: Array | None
+) -> Overlap:
+    """One pass over each part of the columns. `unsupported` adds counts that all arms share."""
     rows, weighting = lax.stop_gradient((rows, weighting))
     by_row, first = _contrasts(rows, weighting)
-    pivots = [lax.stop_gradient(take_rows(X, at)).astype(rows.dtype) for at in first]
-    sums = scan_rows(_block, X, (rows.mask, *by_row), pivots, dtype=rows.dtype, least=64)[0]
-    return _summarise(rows, weighting, by_row[0], unsupported, *sums)
+    sums = []
+    for X in parts:
+        pivots = [lax.stop_gradient(take_rows(X, at)).astype(rows.dtype) for at in first]
+        sums.append(scan_rows(_block, X, (rows.mask, *by_row), pivots, dtype=rows.dtype)[0])
+    return _summarise(rows, weighting, by_row[0], unsupported, sums)
 
 
 @stage
@@ -112,10 +118,9 @@ def _summarise(
     weighting: Weighting,
     contrasts: Array,
     unsupported: Array | None,
-    sums: Array,
-    squares: Array,
-    differing: Array,
+    parts: list[tuple[Array, ...]],
 ) -> Overlap:
+    sums, squares, differing = (jnp.concatenate(x, -1) for x in zip(*parts, strict=True))
     arms, count = weighting.arms, len(weighting.arms.seen)
     shares = arms.seen.sum(1, keepdims=True) / rows.count
     constant = jnp.stack([differing[arm, 2 + arm] == 0 for arm in range(count)])

@@ -33,7 +33,9 @@ class Solved(NamedTuple):
 
 def finish(prepared: Prepared, solved: Solved) -> MeanFit | EffectFit:
     """The result, after one more pass over X for its balance."""
-    overlap = overlap_of(prepared.X, prepared.rows, solved.weighting, solved.unsupported)
+    fixed = prepared.covariates
+    parts = [prepared.X] if fixed is None else [fixed.reshape(len(fixed), -1), prepared.X]
+    overlap = overlap_of(parts, prepared.rows, solved.weighting, solved.unsupported)
     fit = _judge(solved.joint, solved.status, overlap)
     extra = {"linearity": solved.linearity, "row_norms": solved.row_norms}
     return dataclasses.replace(fit, overlap=overlap, **extra)

@@ -8,7 +8,6 @@ from jax import Array
 from jaxmom.errors import InputError
 from jaxmom.highdim.effects.fit import EffectFit, MeanFit
 from jaxmom.highdim.effects.overlap import THIN, Overlap
-from jaxmom.host.data.inputs import Inputs
 from jaxmom.host.estimators.fitting import Attempt
 from jaxmom.host.names import listed
 from jaxmom.inference.status import Status
@@ -17,7 +16,7 @@ from jaxmom.inference.status import Status
 _ALLOWED = 0.8
 
 
-def refuse_unseen(attempt: Attempt, inputs: Inputs) -> None:
+def refuse_unseen(attempt: Attempt, names: Sequence[str]) -> None:
     """Names the cause, if the data do not identify a mean or a regression's effect."""
     fit = attempt.fit
     if fit.status != Status.NOT_IDENTIFIED:
@@ -25,7 +24,7 @@ def refuse_unseen(attempt: Attempt, inputs: Inputs) -> None:
     if len(fit.overlap.gaps) == 1 and (gaps := fit.overlap.gaps[0]).any():
         raise InputError(
             f"The mean is not identified: the outcome is never observed in the rows that these "
-            f"columns mark: {_counted(inputs.names, fit.overlap.unseen[0] * gaps)}. Leave those "
+            f"columns mark: {_counted(names, fit.overlap.unseen[0] * gaps)}. Leave those "
             "rows out with where=, for the mean of the others."
         )
     if attempt.plan.method == "balanced" and attempt.diagnostics.leverage is not None:

@@ -14,7 +14,7 @@ from jaxmom.host.data.inputs import Inputs, check_inputs
 from jaxmom.host.data.parts import Data, row_label
 from jaxmom.host.data.responses import MIN_ROWS, resolve_link
 from jaxmom.host.estimators.effect_notes import effect_notes, refuse_unseen
-from jaxmom.host.estimators.fitting import Fitting, every_estimate, refuse_separation, with_dominant
+from jaxmom.host.estimators.fitting import Fitting, every_estimate, with_dominant
 from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
@@ -150,11 +150,7 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
     if fitting.inputs is not inputs:
         return _fit(fitting.inputs, asked)
     selected, shares = (seen if treated is None else treated).astype(inputs.dtype), {}
-    if not selected.all():
-        kind = "observed" if treated is None else "treated"
-        refuse_separation(
-            inputs, selected, link, f": it decides who is {kind}. Leave out those rows."
-        )
+    names = inputs.adjust_names + inputs.names
     with fitting.computing():
         is_open = asked.method is None and not asked.heavy_tails
         if is_open and fitting.plan().method == "moments" and not selected.all():
@@ -166,7 +162,7 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
             attempt = fitting.run(core.missing_mean, y)
         else:
             attempt = fitting.run(core.treatment_effect, treated, y)
-    refuse_unseen(attempt, inputs)
+    refuse_unseen(attempt, names)
     fitting.raise_failure(
         Status(int(attempt.fit.status)),
         f"The {link.name} link cannot give the shares of rows that are treated or observed. Check "
@@ -174,7 +170,7 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
     )
     if shares:
         attempt = with_dominant(attempt, shares, inputs.names)
-    notes = list(effect_notes(attempt, inputs.names, bool(seen.all())))
+    notes = list(effect_notes(attempt, names, bool(seen.all())))
     head = {
         "Outcome": f"{inputs.responses['y'].labelled[0]}, observed in {seen.sum()} of {len(y)} rows"
     }

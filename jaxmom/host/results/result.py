@@ -103,7 +103,7 @@ class Result(Summarised):
         """For a mean or an effect: the propensities, each arm's effective size, and the balance."""
         from jaxmom.host.results.overlap import OverlapTables
 
-        return OverlapTables.of(self.fit.overlap, self.names)
+        return OverlapTables.of(self.fit.overlap, self.adjust_names + self.names)
 
     @property
     def estimates(self) -> dict[str, Estimate]:

@@ -157,7 +157,7 @@ def test_binary_outcomes_that_go_missing_under_an_asymmetric_link():
     risks = ndtr(u + v / 2 - 1), ndtr(u + v / 2 - 1.6)
     y = np.where(rng.random(n) < np.where(treated, *risks), 1.0, 0)
     y[rng.random(n) > -np.expm1(-np.exp(0.3 + v / 2 - u / 2))] = np.nan
-    fit = core.treatment_effect(X, treated, y, link=core.cloglog, binary=True)
+    fit = core.treatment_effect(X, treated, y, link=core.cloglog, binary=True, method="moments")
     high, low = (risk.mean() for risk in risks)
     truth = {
         "mean_treated": high,

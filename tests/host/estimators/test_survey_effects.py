@@ -94,6 +94,8 @@ def test_rows_that_are_never_treated_or_observed_are_named(excluded, columns):
     assert jm.treatment_effect(X, 1 - chosen, y).status is jm.Status.EXTRAPOLATED
     with pytest.raises(jm.InputError, match="not identified.* remote"):
         jm.missing_mean(X, y.where(chosen == 1))
+    fixed = jm.treatment_effect(X, chosen, y, adjust=["remote"])
+    assert fixed.status is jm.Status.ATE_EXTRAPOLATED and "remote" in fixed.notes[1]
 
 
 def test_a_reference_level_that_is_never_observed_is_refused(excluded):

@@ -39,7 +39,7 @@ def split_leading(g: Array, used: Array, squares: Array, free: Array | float) ->
     """Tests the top directions against the others, in bands of 1, 1, 2, 4 and so on.
 
     Args:
-        g, used: as in `SpectralDesign`.
+        g, used: the values and `used` of an `Eigenbasis`.
         squares: c², with mean 1.
         free: ν.
     """

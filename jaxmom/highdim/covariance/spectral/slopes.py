@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmom.highdim.covariance.spectral.eigenbasis import Eigenbasis, Regressed
 from jaxmom.highdim.covariance.spectral.fixed import Border, Bulk, carried_over, own_shares
 from jaxmom.highdim.covariance.spectral.leading import line_without, most_leading, normal_draws
 from jaxmom.highdim.moments.forms import form_coupling
@@ -27,26 +28,8 @@ from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.products import PRODUCT_BLOCK
 from jaxmom.numerics.pytrees import pytree
 
-# Draws from which the slopes' correlations are estimated, since exact ones would need X.
-_SKETCH = 128
-
-
-@pytree
-class Rotation:
-    """A response along the eigenvectors.
-
-    Attributes:
-        rows, g, vectors, used: as in `SpectralDesign`.
-        w: n x 1, the response's residuals.
-        crowded: as in `Split`.
-    """
-
-    rows: Rows
-    g: Array
-    vectors: Array
-    used: Array
-    w: Array
-    crowded: Array
+#: Draws from which the slopes' correlations are estimated, since exact ones would need X.
+SKETCH = 128
 
 
 @pytree
@@ -89,24 +72,24 @@ class _Weighting:
 
 
 @functools.partial(staged, static=(3,))
-def mixed_slopes(X: Matrix, rotation: Rotation, moments: Moments, joint: bool) -> Slopes:
+def mixed_slopes(X: Matrix, basis: Eigenbasis, moments: Moments, joint: bool) -> Slopes:
     """One pass over the columns. With `joint`, their noise allows for their correlations."""
-    rows, weighting = rotation.rows, _weigh(rotation)
-    draws = normal_draws(rotation.g, _SKETCH) if joint else None
-    shared = rows, rotation.vectors, weighting, draws
+    rows, weighting = basis.rows, _weigh(basis, moments.found)
+    draws = normal_draws(basis.values, SKETCH) if joint else None
+    shared = rows, basis.vectors, weighting, draws
     blocks, columns = scan_columns(_block, X, shared, dtype=rows.dtype, least=PRODUCT_BLOCK)
-    return _assemble(rotation, moments, weighting, *blocks, *columns)
+    return _assemble(basis, moments, weighting, *blocks, *columns)
 
 
 @stage
-def _weigh(rotation: Rotation) -> _Weighting:
-    rows, g, vectors, used = rotation.rows, rotation.g, rotation.vectors, rotation.used
-    rotated = matmul(rotation.w[:, 0], vectors)
+def _weigh(basis: Eigenbasis, found: Regressed) -> _Weighting:
+    rows, g, vectors, used = basis.rows, basis.values, basis.vectors, basis.used
+    rotated = matmul(found.w[:, 0], vectors)
     spread = (rotated**2).sum() / rows.free
-    line = line_without(rotation.crowded, g, used, safe_divide(rotated**2, spread))
+    line = line_without(found.crowded, g, used, safe_divide(rotated**2, spread))
     share, kept = (
         jnp.minimum(line.fitted_share, LARGEST_SHARE),
-        jnp.where(rotation.crowded, 0, used),
+        jnp.where(found.crowded, 0, used),
     )
     inverse = kept / shape_of(share, g)
     # V's scale over all directions, and over those that the columns load on. They differ where the
@@ -143,7 +126,7 @@ def _block(
 
 @stage
 def _assemble(
-    rotation: Rotation,
+    basis: Eigenbasis,
     moments: Moments,
     weighting: _Weighting,
     cross: Array,
@@ -155,7 +138,7 @@ def _assemble(
     sums: RowTerms,
     sketch: Array | None,
 ) -> Slopes:
-    rows, bulk, kept = rotation.rows, weighting.bulk, scales != 0
+    rows, bulk, kept = basis.rows, weighting.bulk, scales != 0
     p = jnp.maximum(kept.sum(), 1).astype(rows.dtype)
     if sketch is not None:
         sketch *= safe_divide(1, safe_sqrt((sketch**2).sum(1, keepdims=True)))
@@ -163,8 +146,8 @@ def _assemble(
 
     lengths = safe_divide(rows.count, (jnp.nan_to_num(rows.transform) ** 2).sum(1))
     confounded = np.arange(rows.width) < rows.width - rows.from_X
-    border, g = Border(cross / p, corner / p, lengths), rotation.g
-    shares = own_shares(border, g, rotation.used, most_leading(g, rows.free))
+    border, g = Border(cross / p, corner / p, lengths), basis.values
+    shares = own_shares(border, g, basis.used, most_leading(g, rows.free))
     carried, covariance = carried_over(border, bulk, shares, confounded)
     typical = safe_divide(p, information.sum()) - noise.prior
     coupling = form_coupling(rows, moments, typical, carried=covariance)
@@ -174,7 +157,7 @@ def _assemble(
         loadings.T,
         noise,
         coupling,
-        Residuals.about_basis(rows, rotation.w),
+        Residuals.about_basis(rows, moments.found.w),
         rowwise=noise_of_sums(rows, weighting.residuals, noise, sums),
         carried=carried,
     )

@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array
 
 from jaxmom.errors import InputError
+from jaxmom.highdim.covariance.spectral.eigenbasis import Eigenbasis, Regressed, eigenbasis_of
 from jaxmom.highdim.covariance.spectral.leading import (
     line_without,
     most_leading,
     normal_draws,
     split_leading,
 )
-from jaxmom.highdim.covariance.spectral.slopes import Rotation, mixed_slopes
+from jaxmom.highdim.covariance.spectral.slopes import SKETCH, mixed_slopes
 from jaxmom.highdim.moments.forms import form_moments, whitened_squares
-from jaxmom.highdim.moments.radii import RowNorms
 from jaxmom.highdim.moments.rows import Rows
 from jaxmom.highdim.moments.seam import (
     Description,
@@ -32,11 +32,9 @@ from jaxmom.highdim.moments.seam import (
 from jaxmom.highdim.moments.spectrum import LARGEST_SHARE, Line, adaptation_of, shape_of, traces_of
 from jaxmom.inference.status import Status, first_status
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
-from jaxmom.numerics.blocks import Matrix, staged
-from jaxmom.numerics.columns import scan_columns
+from jaxmom.numerics.blocks import Matrix
 from jaxmom.numerics.compilation import stage
-from jaxmom.numerics.linalg import eigenpairs, null_level
-from jaxmom.numerics.products import PRODUCT_BLOCK, join_strips, lower_strips
+from jaxmom.numerics.products import PRODUCT_BLOCK
 from jaxmom.numerics.pytrees import pytree
 
 # The lower bound's r. A smaller one gives a tighter bound with more noise.
@@ -56,76 +54,17 @@ class Spectral(Strategy):
     """
 
     def prepare(self, X: Matrix, rows: Rows) -> "SpectralDesign":
-        """Forms the Gram matrix in one pass over the columns, and decomposes it."""
+        """Decomposes the Gram matrix."""
         if X.shape[0] < rows.width + 3:
             raise InputError(
                 f"Spectral needs at least {rows.width + 3} rows, but X has {X.shape[0]}."
             )
         # X joins outside the compiled stage, which would return a copy of it.
-        return SpectralDesign(X, _prepare(X, rows))
+        return SpectralDesign(X, eigenbasis_of(X, rows))
 
     def memory(self, n: int, p: int) -> int:
         """About how many floats a fit holds at once, beside X."""
-        return 5 * n * n + 3 * n * min(p, 2 * PRODUCT_BLOCK)
-
-
-@staged
-def _prepare(X: Matrix, rows: Rows) -> "Eigenbasis":
-    strips, kept = scan_columns(_gram_block, X, rows, dtype=rows.dtype, least=PRODUCT_BLOCK)
-    return _decompose(strips, kept, rows)
-
-
-def _gram_block(columns: Array, _: None, rows: Rows) -> tuple[list[Array], Array]:
-    standardised, scales = rows.standardise(columns.T)[:2]
-    return lower_strips(standardised), scales != 0
-
-
-@stage
-def _decompose(strips: list[Array], kept: Array, rows: Rows) -> "Eigenbasis":
-    c, free, p = rows.width, rows.free, jnp.maximum(kept.sum(), 1).astype(rows.dtype)
-    gram = join_strips(strips) / p
-    # The basis, and any row that does not count, get the eigenvalue −1. That sets them apart from
-    # the other null directions.
-    unused = matmul(rows.basis, rows.basis.T) / rows.count + jnp.diag(1 - rows.counted)
-    values, vectors = eigenpairs(gram - unused)
-    used = (~(values[c:] < -0.5)).astype(rows.dtype)
-    values, vectors = jnp.where(values > null_level(values), values, 0)[c:], vectors[:, c:]
-    # With its own sign, draws along a vector depend on neither LAPACK nor the order of the rows.
-    vectors *= jnp.where((vectors**3).sum(0) < 0, -used, used)[None]
-    # tr(R²)/p², less what sampling adds to each squared correlation.
-    concentration = ((values**2).sum() / free - 1 + 1 / p) / free
-    lengths = safe_divide(jnp.diag(gram), rows.remaining)
-    norms = RowNorms(lengths, 1 / jnp.maximum(concentration, 1 / p), rows.mask)
-    rank = (values > 0).sum().astype(rows.dtype)
-    description = Description(kept, rank, norms, conditioning=values[-1])
-    return Eigenbasis(rows, values, vectors, used, description)
-
-
-@pytree
-class Eigenbasis:
-    """The eigenpairs of the Gram matrix, on the n − c dimensions that the basis leaves.
-
-    Attributes:
-        values: rising, with mean 1.
-        vectors: a column for each.
-        used: 1 for each, or 0 for one that stands for a row that does not count, and is itself 0.
-    """
-
-    rows: Rows
-    values: Array
-    vectors: Array
-    used: Array
-    description: Description
-
-
-@pytree
-class _Found:
-    """The regression behind some moments: its line, its weights on c², and what it left out."""
-
-    w: Array
-    line: Line
-    weights: Array
-    crowded: Array
+        return 5 * n * n + 3 * n * min(p, 2 * PRODUCT_BLOCK) + 2 * SKETCH * p
 
 
 @pytree
@@ -158,9 +97,7 @@ class SpectralDesign(Design):
 
     def slopes(self, moments: Moments, joint: bool) -> Slopes:
         """Those of a mixed model, in one more pass over X."""
-        basis, found = self.basis, moments.found
-        parts = basis.rows, basis.values, basis.vectors, basis.used, found.w, found.crowded
-        return mixed_slopes(self.X, Rotation(*parts), moments, joint)
+        return mixed_slopes(self.X, self.basis, moments, joint)
 
     @property
     def has_form(self) -> bool:
@@ -209,7 +146,7 @@ def _moments(basis: Eigenbasis, bounding: Array | np.bool_, W: Array) -> Moments
         moments,
         status=first_status((flat, Status.NOT_IDENTIFIED)),
         leading=_leading(basis, line, leading, crowded, weights, squares, spread[0, 0]),
-        found=_Found(w, line, weights, crowded),
+        found=Regressed(w, line, weights, crowded),
     )
 
 
@@ -242,7 +179,7 @@ def _leading(
 
 
 @stage
-def _form(basis: Eigenbasis, found: _Found, normal: np.ndarray) -> Form:
+def _form(basis: Eigenbasis, found: Regressed, normal: np.ndarray) -> Form:
     rows, g, vectors, line = basis.rows, basis.values, basis.vectors, found.line
     rotated = matmul(found.w[:, 0], vectors)
     rotated *= safe_divide(1, safe_sqrt((rotated**2).sum() / rows.free))
@@ -263,7 +200,7 @@ def _form(basis: Eigenbasis, found: _Found, normal: np.ndarray) -> Form:
 
 
 @stage
-def _mixed_model(basis: Eigenbasis, found: _Found) -> MixedModel:
+def _mixed_model(basis: Eigenbasis, found: Regressed) -> MixedModel:
     rows, g, line, crowded = basis.rows, basis.values, found.line, found.crowded
     rotated = matmul(found.w[:, 0], basis.vectors)
     shape = shape_of(jnp.minimum(line.fitted_share, LARGEST_SHARE), g)
