@@ -121,7 +121,7 @@ def _solve(
     weights, noisy = nuisance.balance(start, target)
 
     white = nuisance.whiten(jnp.column_stack([y, terms.observed]))
-    fit = fit_terms(terms, white[:, 1:], white[:, 0], nuisance.slack)
+    fit = fit_terms(terms, white[:, 1:], white[:, 0], nuisance.slack, nuisance.bends)
     imbalance = (over[:, :, None] * values).sum(1) - matmul(weights, terms.observed)
     steps = matmul(matmul(imbalance, fit.root.T), fit.root)
     change, residuals = matmul(steps, white[:, 1:].T), fit.residuals

@@ -98,12 +98,13 @@ def terms_of(rows: Rows, arms: Arms, indices: Array, binary: bool = False) -> Te
     return Terms(by_arm, (arms.seen[:, :, None] * by_arm).sum(0), lines, len(straight) + 2)
 
 
-def fit_terms(terms: Terms, white: Array, y: Array, slack: Array) -> TermsFit:
+def fit_terms(terms: Terms, white: Array, y: Array, slack: Array, bends: bool) -> TermsFit:
     """A regression in which each term may matter as much as the noise, or more if it clearly does.
 
     Args:
         terms: the first is free of any prior, if it is the treatment.
         white, y, slack: the terms and the outcome less their linear parts, and what that leaves.
+        bends: whether the curves are fitted, or only tested.
     """
     products, sums = matmul(white.T, white), matmul(y, white)
     kept = independent_columns(products, (terms.observed**2).sum(0))
@@ -125,9 +126,10 @@ def fit_terms(terms: Terms, white: Array, y: Array, slack: Array) -> TermsFit:
     single = len(terms.by_arm) == 1
     prior = (1 / jnp.maximum(excess, 1)).at[0].multiply(float(single))
 
-    root = inverse_root(products + jnp.diag(prior), kept | (prior > 0))
+    fitted = terms.straight | bends | (np.arange(len(prior)) == 0)
+    root = inverse_root(products + jnp.diag(prior), (kept | (prior > 0)) & fitted)
     z = safe_divide(coefficients, safe_sqrt(own))[terms.curve]
-    allowed = 1 - (prior * (root**2).sum(0))[terms.curve]
+    allowed = float(bends) * (1 - (prior * (root**2).sum(0))[terms.curve])
     shrunk, left = fit(root)
     linearity = Linearity(two_sided(z, jnp.asarray(residuals.free)), allowed)
     return TermsFit(shrunk, prior, root, left, linearity, kept[0] | single)

@@ -92,10 +92,10 @@ def _diagnose(
     terms = terms_of(rows, arms, standardised(rows, index)[None])
     fixed, y = SeenRows.of(rows, rows.basis, arms.seen.sum(0)), arms.deviations.sum(0)
     white = fixed.whiten(jnp.column_stack([y, terms.observed]))
-    p_value = fit_terms(terms, white[:, 1:], white[:, 0], fixed.slack).linearity.p_value
+    linearity = fit_terms(terms, white[:, 1:], white[:, 0], fixed.slack, False).linearity
     weighting = Weighting(arms, propensity, chances, inverse_weights(arms, chances, propensity))
     status = first_failure(status, arms.status, of_strategy)
-    return weighting, Linearity(p_value, jnp.zeros_like(p_value)), status
+    return weighting, linearity, status
 
 
 def _everyone(statistics: Statistics, size: Array) -> Group:

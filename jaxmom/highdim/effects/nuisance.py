@@ -1,6 +1,6 @@
 """Takes the outcome's linear part out: exactly by least squares, or for p ≥ n by a mixed model."""
 
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,7 +14,13 @@ from jaxmom.numerics.pytrees import pytree
 
 
 class Nuisance(Protocol):
-    """The part of the outcome that is linear in X, and the same in every arm."""
+    """The part of the outcome that is linear in X, and the same in every arm.
+
+    Attributes:
+        bends: whether the rows can tell a curve in an index from a line.
+    """
+
+    bends: ClassVar[bool]
 
     @property
     def slack(self) -> Array:
@@ -50,6 +56,8 @@ class SeenRows:
     seen: Array
     root: Array
     leverage: Array
+
+    bends: ClassVar[bool] = True
 
     @classmethod
     def of(cls, rows: Rows, Z: Array, seen: Array) -> Self:
@@ -101,6 +109,9 @@ class RandomSlopes:
 
     rows: Rows
     model: MixedModel
+
+    # A fitted index is nearly the treatment itself, so its square is nearly a line in each arm.
+    bends: ClassVar[bool] = False
 
     @property
     def slack(self) -> Array:
