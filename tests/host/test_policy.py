@@ -31,7 +31,7 @@ SICK = 1.0 * (RNG.random(N) < expit(INDEX / 2 + 3 * EXPOSED[:, -1] - 1.5))
         ("glm", (EXPOSED, SICK), {}, "x39 treated as fixed"),
         ("glm", (np.tile(X, 6), INDEX + Y), {"link": "identity"}, "FullSample"),
         ("glm", (HEAVY, Y), {"covariance": jm.Known(1.0), "prevalence": 0.2}, "heavy-tailed"),
-        ("missing_mean", (X, OUTCOME), {}, "moments"),
+        ("missing_mean", (X, OUTCOME), {}, "balanced"),
         ("treatment_effect", (X[:, :5], Y, SICK), {}, "doubly_robust"),
         ("signal_covariance", (X, Y, OUTCOME), {"covariance": jm.Panel(PANEL)}, "Panel"),
     ],

@@ -17,7 +17,7 @@ from jaxmom.highdim.effects.gains import fit_terms, terms_of
 from jaxmom.highdim.effects.nuisance import Nuisance, RandomSlopes, SeenRows
 from jaxmom.highdim.effects.outcomes import Arms, Study, arm_chances, selections, split_arms
 from jaxmom.highdim.effects.overlap import Weighting, inverse_weights
-from jaxmom.highdim.effects.propensity import Selection, by_ridge, discriminant, with_fixed
+from jaxmom.highdim.effects.propensity import Chances, by_ridge, discriminant, with_fixed
 from jaxmom.highdim.effects.solved import Solved
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.joint import from_linear
@@ -88,7 +88,7 @@ def _by_mixed_model(
     fixed = rows.mean((index - treatment.fitted) ** 2)
     index *= safe_divide(1, safe_sqrt(treatment.explained + fixed))
     chance = discriminant(rows, treated, with_fixed(rows, treated, left_out[:, 0]))
-    selection = Selection(index[None], chance[None], 0 * chance[None], jnp.array([True]))
+    selection = Chances(index[None], chance[None], 0 * chance[None], jnp.array([True]))
     solved = _solve(rows, arms, RandomSlopes(rows, outcome), selection, study.binary, variance)
     finite = jnp.isfinite(solved.joint.values.ate)
     status = first_status((~finite, Status.NOT_FINITE), otherwise=status)
@@ -99,7 +99,7 @@ def _solve(
     rows: Rows,
     arms: Arms,
     nuisance: Nuisance,
-    selection: Selection,
+    selection: Chances,
     binary: bool,
     variance: Bootstrap | None,
 ) -> Solved:

@@ -73,8 +73,9 @@ def _common_slopes(seen: SeenRows, arms: Arms, y: Array) -> Array:
     """Those of least squares with an intercept for each arm. The first is 0."""
     if len(arms.seen) == 2:
         treated = seen.whiten(arms.seen[:1].T)[:, 0]
-        varies = matmul(treated, treated) > jnp.finfo(y.dtype).eps ** 0.5
-        y -= arms.seen[0] * safe_divide(matmul(treated, y), varies * matmul(treated, treated))
+        size = matmul(treated, treated)
+        size = jnp.where(size > jnp.finfo(y.dtype).eps ** 0.5, size, 0)
+        y -= arms.seen[0] * safe_divide(matmul(treated, y), size)
     return seen.coefficients(y[:, None])[:, 0].at[0].set(0)
 
 

@@ -21,7 +21,7 @@ from jaxmom.numerics.products import gram
 _LEAST_SHARE, _MOST_SHARE = 1e-4, 0.95
 
 
-class Selection(NamedTuple):
+class Chances(NamedTuple):
     """Each of G selections of rows.
 
     Attributes:
@@ -39,7 +39,7 @@ class Selection(NamedTuple):
 
 def by_ridge(
     link: Link, regression: LeastSquares, Z: Array, chosen: Array, among: Array
-) -> Selection:
+) -> Chances:
     """Ridge regressions, whose prior has the signal that the moments find.
 
     Half of it is spread evenly over the standardised columns, as in most real tables, and half over
@@ -53,16 +53,14 @@ def by_ridge(
     rows, precision = regression.centred.rows, regression.precision
     identity = jnp.eye(len(precision.root), dtype=Z.dtype)
     scaled = precision.root * safe_sqrt(regression.variances)[None]
-    restore = solve(scaled + identity * ~precision.kept[None], identity)
+    restore = solve(jnp.where(precision.kept[None], scaled, identity), identity)
     prior = (identity + gram(restore.T)) / 2
     factor = matmul(prior, inverse_cholesky(prior).T)
     features = jnp.hstack([rows.basis, matmul(Z[:, rows.width :], factor)])
     return lax.map(functools.partial(_ridge, link, rows, Z, features), (chosen, among))
 
 
-def _ridge(
-    link: Link, rows: Rows, Z: Array, features: Array, data: tuple[Array, Array]
-) -> Selection:
+def _ridge(link: Link, rows: Rows, Z: Array, features: Array, data: tuple[Array, Array]) -> Chances:
     (chosen, among), n, c = data, rows.count, rows.width
     size, X = jnp.maximum(among.sum(), 1), Z[:, c:]
     share, p = chosen.sum() / size, jnp.maximum((X != 0).any(0).sum(), 1).astype(Z.dtype)
@@ -88,7 +86,7 @@ def _ridge(
     index = matmul(features, beta)
     scale = jnp.sqrt(signal + (beta[1:c] ** 2).sum())
     chance, slope = link.derivatives(index, 2)
-    return Selection(rows.centre(index) / scale, chance, slope, converged)
+    return Chances(rows.centre(index) / scale, chance, slope, converged)
 
 
 def with_fixed(rows: Rows, chosen: Array, index: Array) -> Array:

@@ -45,7 +45,7 @@ def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
     sums = centred.scan(_inlier_powers, centred.rows.counted, regression.variances)[0]
     own = _without_gross_cells(regression.variances, sums)
     scales = safe_divide(1, safe_sqrt(own))
-    top = _components(centred.covariance()[0], scales)
+    top = _components(centred.covariance()[0], regression.variances)
     variances = jnp.concatenate([own, (top != 0).any(0).astype(own.dtype)])
 
     def advance(_: Array | int, posterior: _Posterior) -> _Posterior:
@@ -59,16 +59,17 @@ def draw_coefficients(regression: LeastSquares, link: Link, y: Array) -> Array:
     else:
         posterior = lax.fori_loop(0, _ROUNDS, advance, posterior)
     draws = _draw(posterior, variances)
-    return draws[: len(own)] + scales[:, None] * matmul(top, draws[len(own) :])
+    return draws[: len(own)] + matmul(top, draws[len(own) :])
 
 
 @stage
-def _components(covariance: Array, scales: Array) -> Array:
-    """Their loadings on the standardised columns, from the top down, each as long as its spread."""
+def _components(covariance: Array, variances: Array) -> Array:
+    """The standardised columns' top components, as coefficients on X, each times its spread."""
+    scales = safe_divide(1, safe_sqrt(variances))
     values, vectors = eigenpairs(covariance * scales[:, None] * scales[None])
     lengths = safe_sqrt(jnp.where(values > null_level(values), values, 0))
     signs = jnp.where((vectors**3).sum(0) < 0, -lengths, lengths)
-    return (vectors * signs[None])[:, ::-1][:, :_COMPONENTS]
+    return (scales[:, None] * vectors * signs[None])[:, ::-1][:, :_COMPONENTS]
 
 
 def _inlier_powers(block: Array, counted: Array, variances: Array) -> tuple[Array, None]:
@@ -101,7 +102,7 @@ def _block(
 ) -> tuple[tuple[Array, Array], None]:
     (basis, y), (scales, top, link, posterior) = rows, shared
     standardised = block * scales[None]
-    features = jnp.concatenate([basis, standardised, matmul(standardised, top)], axis=1)
+    features = jnp.concatenate([basis, standardised, matmul(block, top)], axis=1)
     index, sd = (
         matmul(features, posterior.mean),
         safe_sqrt(triangular_norms(features, posterior.root)),

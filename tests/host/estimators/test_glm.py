@@ -164,7 +164,7 @@ def test_a_bad_sigma_is_refused(sigma, cause):
 def test_a_labelled_sigma_is_matched_by_name():
     frame = pd.DataFrame(X * np.arange(1, P + 1)).add_prefix("v")
     variances = pd.Series(np.arange(1, P + 1) ** 2.0, frame.columns)[::-1]
-    fit = jm.glm(frame, Y, covariance=jm.Known(variances))
+    fit = jm.glm(frame, Y, covariance=jm.Known(variances, refine=False))
     assert fit.signal.value == pytest.approx(fit_with(True, X).signal.value)
 
 
