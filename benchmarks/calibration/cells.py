@@ -234,7 +234,7 @@ def _signal_cells():
 
 def _wide_cells():
     kinds = ("none", "dense", "sparse", "large", "top 2", "top 5", "top 25", "half top 5")
-    names = designs.WIDE + designs.WIDE_HELD_OUT
+    names = designs.WIDE + designs.HEAVY_TAILED
     for name, link, kind in itertools.product(names, ("identity", "logit"), kinds):
         yield f"{name}, {link}, {kind}", on_wide, name, kind, link
 

@@ -102,8 +102,7 @@ def rare_dummies(n, p):
 
 
 WIDE = ("chr2", "mice", "wheat", "riboflavin500")
-# These played no part in any choice of method.
-WIDE_HELD_OUT = ("t₅ rows", "lognormal factors", "digits' products")
+HEAVY_TAILED = ("t₅ rows", "lognormal factors", "digits' products")
 
 
 @functools.cache
