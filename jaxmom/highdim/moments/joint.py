@@ -20,7 +20,7 @@ from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.status import Status
-from jaxmom.numerics.arrays import matmul, safe_sqrt
+from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.pytrees import pytree
 
 
@@ -139,7 +139,10 @@ def from_linear(
         Covariance.over(values, matmul(jacobian, matmul(x, jacobian.T)))
         for x in (covariance, floor)
     )
-    shifts = None if shifts is None else matmul(shifts, jacobian.T)
+    if shifts is not None:
+        # The draws lack the covariance's corrections, so each estimate's take its own error.
+        shifts, errors = matmul(shifts, jacobian.T), Joint(values, total, floor=least).errors
+        shifts *= safe_divide(ravel_pytree(errors)[0], safe_sqrt((shifts**2).mean(0)))[None]
     return Joint(values, total, _replicates(values, shifts), least)
 
 

@@ -83,3 +83,9 @@ def test_a_fixed_covariate_removes_its_confounding_exactly(covariance):
     )
     naive = (y + 9 * sex) @ (treated / treated.sum() - (1 - treated) / (1 - treated).sum())
     assert moved.naive.value == pytest.approx(naive)
+
+
+def test_the_bootstrap_agrees_with_the_closed_form():
+    plain, drawn = (effect(X, Y, variance=x) for x in (None, jm.Bootstrap(2000)))
+    assert drawn.ate.se == pytest.approx(float(plain.ate.se), rel=0.1)
+    assert drawn.replicates.ate.std() == pytest.approx(float(drawn.ate.se), rel=0.01)
