@@ -25,6 +25,8 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "jaxmom.classical.conditions": "glm_score instrumental_variables least_squares",
         "jaxmom.classical.family": "Family",
         "jaxmom.host.files.tables": "read_table",
+        "jaxmom.host.loading": "load",
+        "jaxmom.host.results.comparison": "compare",
         "jaxmom.host.results.result": "Result",
         "jaxmom.highdim.plan": "Plan",
         "jaxmom.inference.bootstrap": "Bootstrap",

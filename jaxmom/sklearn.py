@@ -3,6 +3,7 @@
 They fit only what prediction needs. For standard errors and intervals, call `jaxmom.glm`.
 """
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,10 @@ from jaxmom.highdim.glm.prediction.predictor import Predictor
 from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import is_wide
+from jaxmom.host.data.columns import TableRecipe
+from jaxmom.host.data.encoders import Encoder
 from jaxmom.host.data.inputs import check_inputs
-from jaxmom.host.data.parts import Data
+from jaxmom.host.data.parts import Data, is_frame
 from jaxmom.host.data.responses import MIN_ROWS, check_response, resolve_link
 from jaxmom.host.estimators.fitting import Fitting
 from jaxmom.host.results.prediction import fit_predictor, predictions
@@ -36,6 +39,9 @@ class _MomentEstimator(BaseEstimator):
 
     def _fit(self, X: Any, y: np.ndarray, link: Link) -> None:
         inputs = check_inputs(X, {"y": y}, dtype=np.float64)
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            encoder = Encoder(tuple(names), TableRecipe(dict.fromkeys(names)))
+            inputs = dataclasses.replace(inputs, encoders={"X": encoder})
         check_response(inputs.responses["y"], link)
         X, y, asked = inputs.X, inputs.responses["y"].values, Plan(link, self.covariance)
         if self.covariance is not None or is_wide(len(X), X.shape[1], 1):
@@ -50,7 +56,17 @@ class _MomentEstimator(BaseEstimator):
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "predictor_")
+        names = getattr(self, "feature_names_in_", ())
+        if is_frame(X) and X.shape[1] == len(names) and set(X.columns) == set(names):
+            X = X[list(names)]
         return validate_data(self, X, reset=False)
+
+
+def _in_order(X: Any, y: Any) -> Any:
+    """y in the order of X's rows, if both have the same labels. Other labels mean nothing here."""
+    if not (is_frame(X) and hasattr(y, "iloc") and len(X) == len(y) and y.index.is_unique):
+        return y
+    return y.loc[X.index] if X.index.is_unique and X.index.isin(y.index).all() else y
 
 
 class MomentClassifier(ClassifierMixin, _MomentEstimator):
@@ -73,7 +89,7 @@ class MomentClassifier(ClassifierMixin, _MomentEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fits n x p features and n labels."""
-        X, y = validate_data(self, X, y, ensure_min_samples=MIN_ROWS)
+        X, y = validate_data(self, X, _in_order(X, y), ensure_min_samples=MIN_ROWS)
         check_classification_targets(y)
         classes, coded = np.unique(y, return_inverse=True)
         if len(classes) == 1:
@@ -129,7 +145,7 @@ class MomentRegressor(RegressorMixin, _MomentEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fits n x p features and n responses."""
-        X, y = validate_data(self, X, y, ensure_min_samples=MIN_ROWS, y_numeric=True)
+        X, y = validate_data(self, X, _in_order(X, y), ensure_min_samples=MIN_ROWS, y_numeric=True)
         self._fit(X, y, resolve_link(self.link))
         self.coef_, self.intercept_ = self.predictor_.coef, float(self.predictor_.intercept)
         return self

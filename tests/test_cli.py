@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from statsmodels.api import Logit, add_constant
 
 import jaxmom as jm
 from jaxmom.cli import commands
+from jaxmom.cli.cache import cache_compilations
 
 N, P = 150, 20
 NAMES = ["dose (mg)", "=1+1", "a,b", *(f"snp{j}" for j in range(P - 3))]
@@ -133,6 +135,36 @@ def test_regress_is_two_stage_least_squares(data_folder):
     assert (result["n"], result["j_test"]["df"]) == (428, 1)
 
 
+def test_a_saved_fit_predicts_another_file():
+    assert invoke(f"{GLM} --save a.fit").exit_code == 0
+    fit, new = jm.glm(X, Y), X.iloc[:5, ::-1].to_csv(sep=";", decimal=",", index=False)
+    result = CliRunner().invoke(commands, "predict a.fit - --level 0.9", input=new)
+    found = pd.read_csv(io.StringIO(result.stdout), index_col="row")
+    assert list(found.index) == [1, 2, 3, 4, 5]
+    assert_allclose(found.T, [fit.predict(X[:5]), *fit.predict_interval(X[:5], level=0.9)])
+
+
+def test_plink_files_go_from_a_prefix_and_two_tables_to_scores():
+    people = pd.DataFrame({"FID": "0", "IID": [f"p{i}" for i in range(N)]})
+    bed_reader.to_bed("g.bed", np.array(X), properties={"iid": list(people.IID)})
+    people.assign(y=Y + 1).to_csv("y.txt", sep=" ", index=False, header=False)
+    people.assign(age=INDEX**2)[::-1].to_csv("c.txt", sep="\t", index=False)
+    result = document("glm g --data y.txt --data c.txt --response PHENO1 --adjust age --save a.fit")
+    fit = jm.glm(X, Y, adjust=INDEX**2)
+    assert_same(result["signal"], fit.signal)
+    assert not invoke("predict a.fit g --data c.txt --output s.tsv").output
+    scores = pd.read_csv("s.tsv", sep="\t")
+    assert list(scores.IID) == list(people.IID)
+    assert_allclose(scores.prediction, fit.predict(X, INDEX**2))
+    assert "with --data" in invoke("predict a.fit g").stderr
+    assert "would overwrite" in invoke("glm g --data y.txt --response PHENO1 --save g.fam").stderr
+
+
+def test_an_input_is_not_overwritten_under_another_name():
+    os.link("t.csv", "link.csv")
+    assert "would overwrite" in invoke(f"{GLM} --output link.csv").stderr
+
+
 def test_simulate_runs_a_study_or_writes_a_sample():
     study = document("simulate --rows 200 --columns 20 --link identity --replicates 100")
     assert sum(study["statuses"].values()) == 100
@@ -200,13 +232,23 @@ def test_help_loads_nothing_heavy():
 
 
 def test_two_processes_agree_and_share_compilations(tmp_path):
-    command = [sys.executable, "-m", "jaxmom", *f"{GLM} --link identity --bootstrap 20".split()]
+    arguments = "regress t.csv --formula snp0~snp1 --bootstrap 20"
+    command, cache = [sys.executable, "-m", "jaxmom", *arguments.split()], tmp_path / "cache"
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
 
     def run():
         done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
-        return done.stdout, set((tmp_path / "cache").iterdir())
+        return done.stdout, done.stderr, {x.name: x.stat().st_size > 99 for x in cache.iterdir()}
 
-    text, cached = run()
+    text, _, cached = run()
     assert "seed 0" in text and cached
-    assert run() == (text, cached)
+    for entry in cache.iterdir():
+        entry.write_bytes(entry.read_bytes()[:20])
+    assert run() == (text, "", cached)
+
+
+def test_a_cache_that_others_can_write_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)})
+    tmp_path.chmod(0o777)
+    cache_compilations()
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ

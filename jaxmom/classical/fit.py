@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -13,13 +12,13 @@ from jax.flatten_util import ravel_pytree
 from jaxmom.classical.search import Optimum, efficient_whitener, moment_sizes
 from jaxmom.classical.solve import Problem, solve_problem
 from jaxmom.inference.bootstrap import Bootstrap
-from jaxmom.inference.chi_square import ChiSquareTest, quadratic_form, wald
+from jaxmom.inference.chi_square import ChiSquareTest, quadratic_form
 from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
+from jaxmom.inference.named import Fields, Named, through_view
 from jaxmom.inference.sandwich import sandwich
 from jaxmom.inference.status import Status
-from jaxmom.numerics.arrays import call_like, matmul, safe_sqrt
-from jaxmom.numerics.compilation import stage
+from jaxmom.numerics.arrays import matmul, safe_sqrt
 from jaxmom.numerics.pytrees import pytree
 from jaxmom.numerics.serial import serial
 
@@ -91,25 +90,9 @@ class MomentFit(Fit):
         views: list[Callable[[Any], Any]] = [lambda theta: theta]
         if (names := self.params.names) is not None:
             views.append(lambda theta: dict(zip(names, theta, strict=True)))
-        views += [lambda theta, view=view: SimpleNamespace(params=view(theta)) for view in views]
-        errors = []
-        for view in views:
-            try:
-                jax.eval_shape(lambda theta, view=view: fn(view(theta)), point)
-            except (AttributeError, IndexError, KeyError, TypeError) as error:
-                errors.append(error)
-            else:
-                return lambda theta, view=view: fn(view(theta))
-        raise next((error for error in errors if isinstance(error, KeyError)), errors[0])
-
-    def wald(self, restriction: Callable[[Any], Any]) -> ChiSquareTest:
-        """Tests that a JAX function of the parameters, as in `delta`, is 0 in every output."""
-
-        @stage
-        def run(point: Any) -> ChiSquareTest:
-            return wald(self.reading(restriction, point), point, self._estimated())
-
-        return call_like(self.covariance, run, self.params.value)
+            views.append(lambda theta: Named(theta, names))
+        views += [lambda x, view=view: Fields(params=view(x), coef=view(x)) for view in views]
+        return through_view(fn, point, views)
 
 
 def fit_problem(

@@ -1,15 +1,15 @@
 """The command line. Its modules import nothing heavy until a command runs, so help is instant."""
 
-import contextlib
 import gc
-import os
 from typing import Any
 
 import click
 
 import jaxmom
+from jaxmom.cli.cache import cache_compilations
 from jaxmom.cli.demo import demo
 from jaxmom.cli.fits import effect, glm, missing_mean, regress
+from jaxmom.cli.predict import predict
 from jaxmom.cli.simulate import simulate
 from jaxmom.errors import EstimationError, InputError
 
@@ -25,6 +25,7 @@ _FLAGS = {
     "covariance=": "--covariance",
     "treated_label=": "--treated-label",
     "observed=": "--observed",
+    "Pass their new values as adjust=": "Pass their table with --data",
     "adjust=": "--adjust",
     "where=": "--where",
     "data=": "--data",
@@ -48,7 +49,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, effect, glm, missing_mean, regress, simulate],
+    commands=[demo, effect, glm, missing_mean, predict, regress, simulate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(jaxmom.__version__, prog_name="jaxmom")
@@ -61,22 +62,10 @@ def commands() -> None:
 
 def main() -> None:
     """Runs the command line as its own process, with settings that a library must not change."""
-    _cache_compilations()
+    cache_compilations()
     # Imports and tracing make many objects and little garbage.
     gc.set_threshold(1_000_000)
     try:
         commands(prog_name="jaxmom")
     finally:
         gc.freeze()
-
-
-def _cache_compilations() -> None:
-    """Keeps compiled code between runs, unless the user's cache folder cannot be made."""
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        import platformdirs
-
-        folder = platformdirs.user_cache_dir("jaxmom", appauthor=False)
-        with contextlib.suppress(OSError):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = folder

@@ -10,7 +10,16 @@ import click
 
 Command = Callable[..., None]
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+class _File(click.Path):
+    """A file, a Parquet folder, the prefix of PLINK's files, or - for standard input."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        prefix = not Path(value).is_file() and Path(f"{value}.bed").is_file()
+        return super().convert(f"{value}.bed" if prefix else value, param, ctx)
+
+
+FILE = _File(exists=True, allow_dash=True, path_type=Path)
 LINK = click.Choice(["logit", "probit", "cloglog", "log", "identity"])
 FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 SEED = click.IntRange(0, 999_999_999)

@@ -30,18 +30,13 @@ class OutputOptions:
         help="Also write the table of estimates, as .csv, .tsv, .xlsx or .parquet.",
     )
 
-    def __post_init__(self) -> None:
-        if self.output is None:
-            return
-        from jaxmom.host.files.writing import check_writable
+    save: Path | None = option(
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Also store the fit, for jaxmom predict and jaxmom.load.",
+    )
 
-        check_writable(self.output)
-        given = click.get_current_context().params
-        read = [
-            given.get(name) for name in ("file", "data", "panel", "covariance", "covariate_mean")
-        ]
-        if any(path and Path(path).resolve() == self.output.resolve() for path in read):
-            raise InputError(f"--output would overwrite {self.output}, which is an input.")
+    def __post_init__(self) -> None:
+        check_outputs(self.output, self.save)
 
     def show(self, fit: "Result", document: Callable[[], object]) -> None:
         """Shows a host result's summary, or the JSON of `document()`."""
@@ -49,6 +44,8 @@ class OutputOptions:
             from jaxmom.host.files.writing import write_table
 
             write_table(fit.to_frame(level=self.level), self.output)
+        if self.save is not None:
+            fit.save(self.save)
         if self.json:
             echo_json(document())
         else:
@@ -60,6 +57,29 @@ class OutputOptions:
         """A result's status, the `facts` and the `estimates`, as plain data."""
         entries = {name: _entry(e, self.level) for name, e in estimates.items()}
         return {"status": fit.status.name, **facts, "level": self.level, **entries}
+
+
+def check_outputs(output: Path | None, save: Path | None = None) -> None:
+    """Refuses, before any work, a file that cannot be written or that the command reads."""
+    if output is None and save is None:
+        return
+    from jaxmom.host.files.atomic import require_folder
+    from jaxmom.host.files.writing import check_writable
+
+    given = click.get_current_context().params
+    names = ("file", "fit", "panel", "covariance", "covariate_mean")
+    read = [Path(x) for x in (*map(given.get, names), *given.get("data", ())) if x]
+    read += [x.with_suffix(own) for x in read if x.suffix == ".bed" for own in (".bim", ".fam")]
+    for flag, path, check in [
+        ("--output", output, check_writable),
+        ("--save", save, require_folder),
+    ]:
+        if path is not None:
+            check(path)
+            if path.exists() and any(x.exists() and x.samefile(path) for x in read):
+                raise InputError(f"{flag} would overwrite {path}, which is an input.")
+    if output is not None and save is not None and output.resolve() == save.resolve():
+        raise InputError("--output and --save name the same file.")
 
 
 def _entry(estimate: "Estimate", level: float) -> dict[str, Any]:

@@ -13,15 +13,46 @@ from jaxmom.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class TableOptions:
-    """How to read a table."""
+class FormatOptions:
+    """How to read a file."""
+
+    decimal: str | None = option(type=click.Choice(".,"), help="The table's decimal mark.")
+    encoding: str | None = option(metavar="NAME", help="The table's encoding.  [default: UTF-8]")
+    sheet: str | None = option(metavar="NAME", help="The workbook's sheet.")
+
+    def open(self, path: Path) -> Any:
+        """A table, or a matrix that may stay in its file."""
+        from jaxmom.host.files.matrices import open_matrix
+
+        return _counted_from_one(open_matrix(path)) if _is_matrix(path) else self.read(path)
+
+    def read(self, *paths: Path, matrix: Any = None) -> Any:
+        """The table, with its rows counted from 1 if they have no labels.
+
+        For a `matrix` of genotypes there may be several, which are joined by ID.
+        """
+        from jaxmom.host.data.parts import has_ids
+        from jaxmom.host.files.tables import read_table
+
+        options = {"decimal": self.decimal, "encoding": self.encoding, "sheet": self.sheet}
+        if has_ids(matrix):
+            from jaxmom.host.data.people import people_table
+
+            frame = people_table(list(paths), matrix, **options)
+        elif len(paths) > 1:
+            raise InputError("Several tables are joined only for a PLINK file. Give --data once.")
+        else:
+            frame = read_table(*paths, **options)
+        return _counted_from_one(frame)
+
+
+@dataclasses.dataclass(frozen=True)
+class TableOptions(FormatOptions):
+    """How to read a table for a fit."""
 
     categorical: tuple[str, ...] = names_option("Columns to treat as categories.")
     where: str | None = option(metavar="COLUMN", help="Use only the rows where this is 1 or true.")
     drop_missing: bool = option(is_flag=True, help="Leave out rows with missing values.")
-    decimal: str | None = option(type=click.Choice(".,"), help="The table's decimal mark.")
-    encoding: str | None = option(metavar="NAME", help="The table's encoding.  [default: UTF-8]")
-    sheet: str | None = option(metavar="NAME", help="The workbook's sheet.")
 
     @property
     def missing(self) -> str:
@@ -33,14 +64,18 @@ class TableOptions:
         """Whether any option that only a table in memory can use was given."""
         return bool(self.categorical or self.decimal or self.encoding or self.sheet)
 
-    def read(self, path: Path) -> Any:
-        """The table, with its rows counted from 1 if they have no labels."""
-        from jaxmom.host.files.tables import read_table
-
-        frame = read_table(path, decimal=self.decimal, encoding=self.encoding, sheet=self.sheet)
+    def read(self, *paths: Path, matrix: Any = None) -> Any:
+        """The table, with its categories declared."""
+        frame = super().read(*paths, matrix=matrix)
         for name in match(self.categorical, frame.columns):
             frame[name] = frame[name].astype("category")
-        return _counted_from_one(frame)
+        return frame
+
+
+def _is_matrix(path: Path) -> bool:
+    from jaxmom.host.files.tables import PARQUET
+
+    return path.is_dir() or path.suffix.lower() in (".npy", ".bed", *PARQUET)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +85,10 @@ class CovariateOptions:
     formula: str | None = option(help="The model, such as 'y ~ age * sex + C(site)'.")
     select: tuple[str, ...] = names_option("Use only these covariates, such as age,'snp*'.")
     exclude: tuple[str, ...] = names_option("Leave out these columns.")
-    data: Path | None = option(
-        type=FILE, help="The table of responses, if FILE is a .npy, .bed or Parquet matrix."
+    data: tuple[Path, ...] = option(
+        type=FILE,
+        multiple=True,
+        help="The table of responses, if FILE is a .npy, .bed or Parquet matrix. Several for .bed.",
     )
     float32: bool = option(is_flag=True, help="Compute in single precision.")
 
@@ -96,19 +133,15 @@ class CovariateOptions:
 
     def _open(self, path: Path, table: TableOptions) -> tuple[Any, Any]:
         from jaxmom.host.data.parts import is_frame
-        from jaxmom.host.files.matrices import open_matrix
-        from jaxmom.host.files.tables import PARQUET
 
-        suffix = path.suffix.lower()
-        if suffix not in (".npy", ".bed", *PARQUET):
-            if self.data is not None:
+        if not _is_matrix(path):
+            if self.data:
                 raise InputError("--data applies only if FILE is a .npy, .bed or Parquet matrix.")
             return table.read(path), None
-        X = open_matrix(path)
-        X = _counted_from_one(X) if is_frame(X) else X
-        if self.data is not None:
-            return X, table.read(self.data)
-        if suffix == ".npy":
+        X = table.open(path)
+        if self.data:
+            return X, table.read(*self.data, matrix=X)
+        if path.suffix.lower() == ".npy":
             raise InputError(f"{path.name} has no column names. Give the responses with --data.")
         if table.reads_text and not is_frame(X):
             raise InputError("--categorical, --decimal, --encoding and --sheet need a table.")
@@ -143,9 +176,12 @@ def match(patterns: Sequence[str], columns: Any) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _counted_from_one(frame: Any) -> Any:
-    unlabelled = type(frame.index).__name__ == "RangeIndex"
-    return frame.set_axis(range(1, len(frame) + 1)) if unlabelled else frame
+def _counted_from_one(rows: Any) -> Any:
+    """A table or a file, whose rows messages count from 1 if they have no labels."""
+    index: Any = getattr(rows, "index", None)
+    if type(index).__name__ == "RangeIndex":
+        rows.index = index + 1 - index.start
+    return rows
 
 
 def _one_or_several(names: list[str]) -> str | list[str] | None:

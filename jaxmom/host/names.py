@@ -2,10 +2,14 @@
 
 import difflib
 import functools
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from jaxmom.errors import InputError
+
+#: The key, in a DataFrame's `attrs`, of what a summary should say about how it was read.
+NOTES = "jaxmom_notes"
 
 
 @functools.lru_cache(maxsize=8)
@@ -37,3 +41,8 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     """The first names, and how many more there are."""
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def visible(label: object) -> str:
+    """`str(label)`, with line breaks and terminal controls spelled out."""
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in str(label))

@@ -121,6 +121,15 @@ def _strategy(asked: Plan, facts: Facts) -> Strategy:
     return default_strategy(facts.n, columns, facts.fixed + 1, method)
 
 
+def predicts_from_rows(facts: Facts, fit: Any, y: np.ndarray, link: Link) -> bool:
+    """Whether a large GLM's predictor should be fitted at once, while X is at hand.
+
+    The fit alone gives one that is as good, unless a binary response is nearly decided. Once a line
+    explains half its variance, a linear fit has a quarter more noise than the likelihood.
+    """
+    return bool(facts.regresses and link.probability and np.any(fit.moment > y.var(0) / 2))
+
+
 def may_refine(strategy: Strategy | None) -> bool:
     """Whether the strategy leaves it open whether to refine."""
     return getattr(strategy, "refine", False) is None

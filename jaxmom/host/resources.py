@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from jax.typing import DTypeLike
 from jaxmom.errors import InputError
 
 _SINGLE_THREADED = 1000
+_LIMITING = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -23,11 +25,22 @@ def computing(dtype: DTypeLike = np.float64, side: float = math.inf) -> Iterator
     After each call, OpenBLAS's threads spin for tens of milliseconds, which halves the speed of
     the products that follow. So a small job gets one of them.
     """
-    threads = contextlib.nullcontext()
-    if side <= _SINGLE_THREADED:
-        threads = _controller().limit(limits=1, user_api="blas")
+    threads = _one_thread() if side <= _SINGLE_THREADED else contextlib.nullcontext()
     with jax.enable_x64(np.dtype(dtype) == np.float64), threads:
         yield
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """The limit is the whole process's, so one job at a time sets it, and lifts it again."""
+    if not _LIMITING.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _LIMITING.release()
 
 
 @functools.cache

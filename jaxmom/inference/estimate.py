@@ -108,3 +108,23 @@ class Estimate:
             df = None if self.df is None else select(self.df, key)
             return Estimate(select(self.value, key), select(self.se, key), df=df)
         return jax.tree.map(lambda leaf: leaf[key], self)
+
+
+@pytree
+class Estimates(Estimate):
+    """Several estimates, with their joint covariance.
+
+    Attributes:
+        covariance: over the values, in the order of `jax.flatten_util.ravel_pytree`.
+    """
+
+    covariance: Array
+
+    def _select(self, key: Any) -> Estimate:
+        found = Estimate(self.value, self.se, df=self.df, open=self.open)._select(key)
+        if not hasattr(self.value, "shape") or not np.ndim(found.value):
+            return found
+        if self.covariance.ndim > 2:
+            return jax.tree.map(lambda leaf: leaf[key], self) if np.isscalar(key) else found
+        at = np.arange(self.value.size).reshape(self.value.shape)[key].ravel()
+        return Estimates(found.value, found.se, self.covariance[at][:, at], df=found.df)

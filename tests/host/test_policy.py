@@ -107,8 +107,8 @@ def test_a_table_as_a_panel_brings_its_own_fixed_covariates():
     ("module", "name", "call"),
     [
         ("jaxmom.host.policy", "tail_excess", lambda path: jm.glm(X, Y)),
-        ("jaxmom.host.files.tables", "_tidy", lambda path: jm.read_table(path)),
-        ("jaxmom.host.data.formulas", "_typed", lambda path: jm.regress("a ~ b", data=path)),
+        ("jaxmom.host.files.layout", "without_footer", lambda path: jm.read_table(path)),
+        ("jaxmom.host.data.terms", "_width", lambda path: jm.regress("a ~ b", data=path)),
     ],
     ids=["fit", "file", "formula"],
 )

@@ -1,7 +1,7 @@
 """Sample splitting, the poster's (10), cross-fitted: each half is the other half's panel."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -255,6 +255,8 @@ class _MeanPrecision:
 
     roots: Array
     scale: Array
+
+    shared: ClassVar[str] = "roots"
 
     def diagonal(self) -> Array:
         return jax.vmap(lambda root: Precision(root, self.scale).diagonal())(self.roots).mean(0)

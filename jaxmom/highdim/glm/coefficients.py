@@ -4,16 +4,17 @@
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
+from jaxmom.highdim.glm.fit import GLMFit, Outline, Parameters, heritability
 from jaxmom.highdim.index.signal import Derived, IndexFit
 from jaxmom.highdim.moments.evidence import Evidence
-from jaxmom.highdim.moments.rows import Rows
+from jaxmom.highdim.moments.rows import Rows, covariate_means
 from jaxmom.highdim.moments.seam import Slopes
 from jaxmom.highdim.moments.unequal import Noise, Residuals, RowwiseNoise, noise_of_weights
 from jaxmom.inference.covariance import Covariance
@@ -95,9 +96,48 @@ class LowRank:
         parts = self.coefficients
         if parts is None or gradient.coef is None or gradient.intercept is None:
             return self.covariance.between(shared, shared), None
-        adjusted = [] if gradient.adjusted is None else [gradient.adjusted]
-        fixed = jnp.hstack([gradient.intercept, *adjusted, gradient.coef[parts.returned]])
-        return self.combined(gradient.coef, fixed, shared)
+        return self.combined(gradient.coef, _on_fixed(gradient, parts), shared)
+
+    def unscaled(self, gradient: Parameters, fixed: Array, null: bool) -> tuple[Array, Array]:
+        """As in `Uncertainty`."""
+        parts = self.coefficients
+        assert parts is not None and gradient.coef is not None
+        on_fixed, size = _on_fixed(gradient, parts), matmul(gradient.coef, parts.alpha)
+        relative = self.jacobian.slope / parts.slope
+        shared = matmul(on_fixed, fixed) * relative + size * (-parts.scale if null else relative)
+        return self.combined(gradient.coef, on_fixed, shared)
+
+    def alike(self) -> "tuple[LowRank, float]":
+        """As in `Uncertainty`."""
+        if (parts := self.coefficients) is not None:
+            own = parts.own and parts.own.evened()
+            parts = dataclasses.replace(parts, noise=parts.noise.evened(), own=own)
+        return dataclasses.replace(self, coefficients=parts), 1.0
+
+    def pooled_noise(self) -> Array:
+        """As in `Uncertainty`."""
+        parts = self.coefficients
+        assert parts is not None
+        pooled, p = parts.noise.pooled, len(parts.alpha)
+        if not any(np.ndim(x) > 1 and min(x.shape[-2:]) >= p for x in jax.tree.leaves(pooled)):
+            return pooled.diagonal() / parts.slope**2
+        return jax.hessian(pooled.quadratic)(parts.alpha) / (2 * parts.slope**2)
+
+    def split(self) -> "tuple[LowRank, Array | None]":
+        """Sets apart the field that the slopes' noise calls `shared`."""
+        pooled = self.coefficients and self.coefficients.noise.pooled
+        if (name := getattr(pooled, "shared", None)) is None:
+            return self, None
+        return self.joined(None), getattr(pooled, name)
+
+    def joined(self, shared: Array | None) -> "LowRank":
+        """With this in that field."""
+        parts: Any = self.coefficients
+        if parts is None or (name := getattr(parts.noise.pooled, "shared", None)) is None:
+            return self
+        pooled = dataclasses.replace(parts.noise.pooled, **{name: shared})
+        noise = dataclasses.replace(parts.noise, pooled=pooled)
+        return dataclasses.replace(self, coefficients=dataclasses.replace(parts, noise=noise))
 
     def combined(
         self, on_alpha: Array | float, on_fixed: Array, shared: Array | float
@@ -118,6 +158,11 @@ class LowRank:
         # shrink its own error.
         total = add_up([part for part, _ in estimated]) + jnp.maximum(rest, 0)
         return total, pooled_freedom(total, estimated)
+
+
+def _on_fixed(gradient: Any, parts: Coefficients) -> Array:
+    adjusted = [] if gradient.adjusted is None else [gradient.adjusted]
+    return jnp.hstack([gradient.intercept, *adjusted, gradient.coef[parts.returned]])
 
 
 @stage
@@ -187,7 +232,21 @@ def assemble(
     )
     uncertainty = LowRank(covariance, jacobian, parts)
 
-    fixed = matmul(transform, index.values.location) - matmul(parts.loadings, parts.alpha) - carried
+    anchor = matmul(transform, index.values.location)
+    fixed = anchor - matmul(parts.loadings, parts.alpha) - carried
+    outline = Outline(
+        parts.alpha,
+        fixed,
+        anchor,
+        parts.loadings if slopes.carried is None else matmul(transform, slopes.loadings),
+        covariate_means(transform),
+        returned,
+        index.values.signal - index.values.returned_signal,
+        slope,
+        jnp.maximum(evidence.statistics.spread[0, 0] - jnp.maximum(quadratic, 0), 0) / slope**2,
+        evidence.size - c,
+        slopes.shrunk and (slopes.shrunk[0] / slope, slopes.shrunk[1]),
+    )
     of_fixed, split = _fixed_estimates(uncertainty, fixed), c - len(returned)
     coef, linear = _column_estimates(uncertainty)
     if len(returned):
@@ -214,6 +273,7 @@ def assemble(
         report(linear, absent, False),
         *closing,
         uncertainty=uncertainty,
+        outline=outline,
     )
 
 

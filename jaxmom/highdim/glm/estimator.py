@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
@@ -33,6 +34,8 @@ from jaxmom.numerics.compilation import stage
 
 #: The methods that solve score equations.
 SCORES = ("score", "reduced")
+# Up to this many outcomes, a mixed model finds the correlations of each one's slopes.
+_JOINT_OUTCOMES = 16
 
 
 def glm(
@@ -103,7 +106,7 @@ def glm(
     if plan.method in SCORES:
         fit = _by_score(prepared, plan, link)
     else:
-        fit = functools.partial(_fit_by_moments, prepared, plan, link, y.ndim == 1)
+        fit = functools.partial(_fit_by_moments, prepared, plan, link, math.prod(y.shape[1:]))
     if plan.separated:
         fit = allowing_separation(fit, prepared, plan, link)
     return for_each_outcome(fit, y)
@@ -190,7 +193,7 @@ def response_moments(
     )
 
 
-def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: Array) -> GLMFit:
+def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, outcomes: int, y: Array) -> GLMFit:
     rows, design = prepared.rows, prepared.design
     W, moments = response_moments(prepared, link, y, plan.prevalence, plan.variance)
     moment_map = MomentMap.on(
@@ -201,11 +204,12 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
         prevalence=plan.prevalence,
         stretch_power=None if plan.prevalence is None else design.stretch_power(W),
     )
-    evidence, slopes = evidence_of(rows, moments).without_draws(), design.slopes(moments, alone)
+    joint = outcomes <= _JOINT_OUTCOMES or not design.has_form
+    evidence, slopes = evidence_of(rows, moments).without_draws(), design.slopes(moments, joint)
     correction = bias = bound = noise = fixed_rows = None
     if slopes is not None and (residuals := slopes.residuals) is not None:
         if (noise := slopes.rowwise) is None and (weights := design.slope_weights(slopes)):
-            noise = rowwise_noise(weights, residuals, slopes.noise, joint=alone)
+            noise = rowwise_noise(weights, residuals, slopes.noise, joint=outcomes == 1)
         if rows.width > 1:
             fixed_rows = _fixed_rows(link, rows, y, W, residuals)
         slopes = dataclasses.replace(slopes, residuals=None, rowwise=None)
@@ -223,8 +227,10 @@ def _fit_by_moments(prepared: Prepared, plan: Plan, link: Link, alone: bool, y: 
     mean = cast(plan.covariate_mean, rows.dtype)
     parts = slopes, noise, fixed_rows, rows.transform, prepared.fixed_columns, mean
     bare = dataclasses.replace(index, signal=dataclasses.replace(index.signal, test=None))
+    fit = assemble(link.latent_variance, bare, evidence, *parts)
     return dataclasses.replace(
-        with_signal(assemble(link.latent_variance, bare, evidence, *parts), index.signal),
+        with_signal(fit, index.signal),
+        uncertainty=fit.uncertainty if joint else None,
         signal_lower_bound=bound,
         leading_signal=moments.leading and _leading_signal(moments.leading, index, evidence),
         replicates=moments.replicates,

@@ -1,14 +1,16 @@
 """What a fit by score equations keeps for its intervals."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmom.highdim.glm.fit import Parameters
-from jaxmom.highdim.moments.unequal import RowwiseNoise
+from jaxmom.highdim.moments.unequal import LEAST_KEPT, RowwiseNoise
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.student import pooled_freedom
-from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
+from jaxmom.numerics.arrays import safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.pytrees import pytree
 
@@ -37,24 +39,50 @@ class Sandwich:
 
     Attributes:
         joint: that of the influences.
-        noise: a steadier one for α and the c coefficients on the basis, or None under a bootstrap.
-        fixed: c x (p + c), the intercept and the adjusted coefficients in terms of those.
+        noise: a steadier one for α, the index's mean and the adjusted coefficients; or None under a
+            bootstrap.
+        intercept: p + c, the intercept in terms of those.
     """
 
     joint: Covariance
     noise: RowwiseNoise | None
-    fixed: Array
+    intercept: Array
 
     def errors(self, name: str) -> tuple[Array, Array | None]:
         """The standard errors of one kind of coefficient, and their degrees of freedom."""
         if (noise := self.noise) is None:
             return self.joint.errors(name), None
-        if name == "coef":
-            variances, df, _ = (x[: -len(self.fixed)] for x in noise.each())
+        if name == "intercept":
+            variances, df, _ = noise.jointly(self.intercept)
         else:
-            rows = self.fixed[:1] if name == "intercept" else self.fixed[1:]
-            variances, df, _ = jax.vmap(noise.along)(rows)
+            p = self.joint.span("coef").stop
+            variances, df, _ = (x[:p] if name == "coef" else x[p + 1 :] for x in noise.each())
         return safe_sqrt(variances), df
+
+    def unscaled(
+        self, gradient: Parameters, fixed: Array, null: bool
+    ) -> tuple[Array, Array | None]:
+        """`error`, since no f₁ was estimated."""
+        return self.error(gradient)
+
+    def alike(self) -> "tuple[Sandwich, float]":
+        """Its coefficients have one matrix already, which needs only the least of floors."""
+        return dataclasses.replace(self, noise=self.noise and self.noise.evened()), LEAST_KEPT
+
+    def pooled_noise(self) -> Array:
+        """As in `Uncertainty`."""
+        if self.noise is None:
+            return self.joint.block("coef")
+        span = self.joint.span("coef")
+        return jax.hessian(self.noise.pooled.quadratic)(self.intercept)[span, span] / 2
+
+    def split(self) -> "tuple[Sandwich, None]":
+        """Each outcome has its own."""
+        return self, None
+
+    def joined(self, shared: None) -> "Sandwich":
+        """Itself."""
+        return self
 
     def error(self, gradient: Parameters) -> tuple[Array, Array | None]:
         """The variance of the combination with these weights, and its degrees of freedom."""
@@ -62,11 +90,14 @@ class Sandwich:
             return self.joint.variance(gradient), None
         named = {name: getattr(gradient, name) for name in _COEFFICIENTS}
         part = self.joint.flat(named)
-        on_coef, *on_fixed = jax.tree.leaves(tuple(named.values()))
-        weights = jnp.pad(on_coef, (0, len(self.fixed))) + matmul(jnp.hstack(on_fixed), self.fixed)
+        on_coef, on_intercept, *on_adjusted = jax.tree.leaves(tuple(named.values()))
+        weights = (
+            jnp.hstack([on_coef, 0 * on_intercept, *on_adjusted]) + on_intercept * self.intercept
+        )
         # The coefficients' part takes its size from `noise`, and keeps its correlations.
-        variance, df, _ = self.noise.along(weights)
-        factor = safe_sqrt(safe_divide(variance, self.joint.between(part, part)))
+        variance, df, _ = self.noise.jointly(weights)
+        own = self.joint.between(part, part)
+        factor = jnp.where(own > 0, safe_sqrt(safe_divide(variance, own)), 1)
         whole = self.joint.flat(gradient) + (factor - 1) * part
         total = self.joint.between(whole, whole)
         return total, pooled_freedom(jnp.maximum(total, variance), [(variance, df)])

@@ -13,10 +13,11 @@ from jax import Array
 from jaxmom.classical.score import information, solve_score
 from jaxmom.highdim.checks.separation import separating_sides
 from jaxmom.highdim.glm.bias_reduction import solve_reduced
-from jaxmom.highdim.glm.fit import GLMFit, Parameters, heritability
+from jaxmom.highdim.glm.fit import GLMFit, Outline, Parameters, heritability
 from jaxmom.highdim.glm.sandwich import QuadraticTest, Sandwich
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.precision import LeastSquares
+from jaxmom.highdim.moments.rows import covariate_means
 from jaxmom.highdim.moments.seam import Moments
 from jaxmom.highdim.moments.unequal import Residuals, noise_of_weights
 from jaxmom.inference.bootstrap import Bootstrap
@@ -116,13 +117,16 @@ def fit_score(
         explained_terms if latent is None else signal_terms * latent / (signal + latent) ** 2,
         explained_terms,
     )
+    transform = jnp.nan_to_num(rows.transform)
+    regressions = matmul(transform, loadings)
     joint, replicates, rowwise = Covariance.of_terms(terms, n**2), None, None
     if variance is None:
         working, slack = rows.keep(link.working_variance(mean)), rows.keep(1 - leverage)
         own = Residuals(residuals, slack, dispersion, slack.sum()).over(working)
         weights *= safe_sqrt(working)[:, None] / n
-        weights = jnp.hstack([matmul(weights[:, c:], precision.root), weights[:, :c]])
-        rowwise = noise_of_weights(rows, weights, own)
+        on_alpha = matmul(weights[:, c:], precision.root)
+        on_adjusted = matmul(weights[:, :c], transform[1:].T) - matmul(on_alpha, regressions[1:].T)
+        rowwise = noise_of_weights(rows, jnp.hstack([on_alpha, weights[:, :1], on_adjusted]), own)
     else:
         drawn = joint.split(draw_means(rows, jnp.column_stack(jax.tree.leaves(terms)), variance))
         rate *= safe_divide(drawn["signal"].var(), joint.scalar("signal"))
@@ -142,8 +146,13 @@ def fit_score(
     def with_error(name: str, value: Array) -> list[Array]:
         return report(value, joint.errors(name).reshape(value.shape))
 
-    transform = jnp.nan_to_num(rows.transform)
-    sandwich = Sandwich(joint, rowwise, jnp.hstack([-matmul(transform, loadings), transform]))
+    anchor, means, f1 = matmul(transform, beta[:c]), covariate_means(transform), rows.mean(slope)
+    sandwich = Sandwich(joint, rowwise, jnp.hstack([-loadings[0], 1, -means]))
+    fixed, free = anchor - matmul(regressions, alpha), jnp.asarray(rows.free, Z.dtype)
+    none = jnp.zeros(0, jnp.int32)
+    outline = Outline(
+        alpha, fixed, anchor, regressions, means, none, signal, f1, dispersion / f1, free
+    )
 
     def coefficient(name: str, value: Array, present: Array | bool = True) -> Estimate:
         se, df = (x if x is None else x.reshape(value.shape) for x in sandwich.errors(name))
@@ -174,6 +183,7 @@ def fit_score(
         status,
         replicates=replicates,
         uncertainty=sandwich,
+        outline=outline,
     )
 
 

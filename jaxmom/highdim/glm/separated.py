@@ -81,7 +81,13 @@ def _open(
     coef, endless, *parts = _opened(fit.coef, fit.signal.open, positions, sides, errors, spreads)
     test = _WithHalfEvents(fit.signal.test, fit.signal.value, *parts)
     signal = dataclasses.replace(fit.signal, open=endless, test=test)
-    return with_signal(dataclasses.replace(fit, coef=coef), signal)
+    outline = fit.outline and dataclasses.replace(fit.outline, unsettled=_added(coef, fit.coef))
+    return with_signal(dataclasses.replace(fit, coef=coef, outline=outline), signal)
+
+
+@stage
+def _added(after: Estimate, before: Estimate) -> Array:
+    return jnp.where(after.se > before.se, after.se**2 - before.se**2, 0)
 
 
 @stage

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 
 from jaxmom.highdim.moments.bootstrap import draw_means
 from jaxmom.highdim.moments.evidence import Evidence
@@ -19,6 +20,7 @@ from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.covariance import Covariance
 from jaxmom.inference.delta import Fit
 from jaxmom.inference.estimate import Estimate
+from jaxmom.inference.named import Fields, through_view
 from jaxmom.inference.status import Status
 from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.pytrees import pytree
@@ -100,6 +102,14 @@ class JointFit(Fit):
             return self.variance(gradient), None
         weights, df = (ravel_pytree(x)[0] for x in (gradient, self.joint.df))
         return self.variance(gradient), jnp.where(weights == 0, df.max(), df).min()
+
+    def errors(self) -> Partial:
+        """`error`, with no more of the fit than it needs."""
+        return Partial(JointFit.error, JointFit(self.status, self.joint))
+
+    def reading(self, fn: Callable[[Any], Any], point: Any) -> Callable[[Any], Any]:
+        """`fn` may read the values as attributes, or index them by name."""
+        return through_view(fn, point, [lambda e: e, lambda e: Fields(**e._asdict())])
 
     @property
     def replicates(self) -> Any:

@@ -1,6 +1,7 @@
 """The inverse of a covariance, which only acts on vectors; and least squares, which holds one."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,6 +18,8 @@ class Precision:
 
     root: Array
     scale: Array | float = 1.0
+
+    shared: ClassVar[str] = "root"
 
     def whiten(self, rows: Array) -> Array:
         """rows·Rᵀ, whose covariance is the identity."""

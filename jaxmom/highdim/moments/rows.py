@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxmom.inference.bootstrap import multinomial_counts
 from jaxmom.numerics.arrays import inner, keep, matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.compilation import stage
-from jaxmom.numerics.linalg import independent_columns, inverse_root
+from jaxmom.numerics.linalg import independent_columns, inverse_root, solve
 from jaxmom.numerics.pytrees import pytree, static
 
 
@@ -123,6 +123,15 @@ class Rows:
         ranks = jnp.cumsum(self.mask, dtype=jnp.int32)
         counts = multinomial_counts(key, len(self.basis), self.dtype, ranks[-1])
         return self.keep(counts[ranks - 1] - 1)
+
+
+def covariate_means(transform: Array) -> Array:
+    """The c − 1 means of C, from `Rows.transform`. One that earlier ones determine gets 0."""
+    transform = jnp.nan_to_num(transform)
+    if len(transform) == 1:
+        return transform[0, 1:]
+    root = transform[1:, 1:]
+    return -solve(root.T + jnp.diag(jnp.diag(root) == 0).astype(root.dtype), transform[0, 1:])
 
 
 def make_rows(

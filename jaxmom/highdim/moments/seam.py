@@ -75,6 +75,7 @@ class Slopes:
         rowwise: the noise with those variances, if the design has found it already.
         carried: c, where the slopes are no joint estimate: a better one of transform·loadings·B.
             `coupling` then has a block of that name for its error.
+        shrunk: there too: the posterior mean of B, and its degrees of freedom.
     """
 
     value: Array
@@ -85,6 +86,7 @@ class Slopes:
     residuals: Residuals | None = None
     rowwise: RowwiseNoise | None = None
     carried: Array | None = None
+    shrunk: tuple[Array, Array] | None = None
 
 
 @pytree

@@ -25,9 +25,15 @@ from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.products import PRODUCT_BLOCK, gram
 from jaxmom.numerics.pytrees import pytree
 
+#: The least share of the pooled variance that a slope keeps.
+LEAST_KEPT = 0.25
+
 
 class SlopeNoise(Protocol):
-    """A p x p covariance that only acts on vectors."""
+    """A p x p covariance that only acts on vectors.
+
+    A class attribute `shared` may name a field that depends on X alone, to be kept only once.
+    """
 
     def diagonal(self) -> Array:
         """Its diagonal."""
@@ -121,6 +127,10 @@ class RowwiseNoise:
         zeros, zero = jnp.zeros_like(pooled.diagonal()), jnp.zeros_like(free)
         return cls(pooled, zeros, zeros, None, free, zero, zero, zero)
 
+    def evened(self) -> Self:
+        """The same, as if the rows were alike."""
+        return type(self).alike(self.pooled, self.free)
+
     def each(self) -> Noise:
         """That of every slope."""
         return self._moderate(self.pooled.diagonal(), self.excess, self.doubt)
@@ -135,10 +145,32 @@ class RowwiseNoise:
             excess = safe_divide(matmul(vector, matmul(self.meat, vector)), pooled)
         return self._moderate(pooled, excess, matmul(shares, self.doubt))
 
+    def jointly(self, vector: Array) -> Noise:
+        """That of a combination, from one matrix that has `each` on its diagonal.
+
+        Each slope brings its own λ to the meat, so that tests, margins and intervals agree exactly.
+        """
+        if self.meat is None:
+            return self.along(vector)
+        each, up = self.each(), self._earned(self.excess, self.doubt)
+        used = jnp.minimum(up, (1 - LEAST_KEPT) / jnp.maximum(-self.excess, 1 - LEAST_KEPT))
+        scaled = vector * safe_sqrt(
+            safe_divide(each.variance, each.pooled * (1 + used * self.excess))
+        )
+        own, pooled = scaled * safe_sqrt(used), self.pooled.quadratic(vector)
+        variance = self.pooled.quadratic(scaled) + matmul(own, matmul(self.meat, own))
+        shares = vector**2 * each.pooled
+        noise = safe_divide(matmul(shares, 1 / each.df), shares.sum())
+        df = 1 / jnp.maximum(noise, 1 / self.free)
+        return Noise(jnp.maximum(variance, LEAST_KEPT**2 * pooled), df, pooled)
+
+    def _earned(self, excess: Array, doubt: Array) -> Array:
+        return jnp.maximum(self.common, _beyond(excess**2, 2 * doubt * self.rise))
+
     def _moderate(self, pooled: Array, excess: Array, doubt: Array) -> Noise:
-        up = jnp.maximum(self.common, _beyond(excess**2, 2 * doubt * self.rise))
+        up = self._earned(excess, doubt)
         down = _beyond(excess**2, 2 * doubt * self.fall)
-        factor = jnp.maximum(1 + jnp.where(excess > 0, up, down) * excess, 0.25)
+        factor = jnp.maximum(1 + jnp.where(excess > 0, up, down) * excess, LEAST_KEPT)
         return Noise(factor * pooled, jnp.maximum(1 / (1 / self.free + up**2 * doubt), 1), pooled)
 
 

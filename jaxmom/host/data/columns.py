@@ -1,8 +1,10 @@
 """A DataFrame's columns as numbers: categories become dummies, and IDs are refused."""
 
+import collections
 import dataclasses
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,20 @@ import pandas as pd
 
 from jaxmom.errors import InputError
 from jaxmom.host.data.parts import RowLabels, bad_value, row_label
-from jaxmom.host.names import require_columns, require_distinct
+from jaxmom.host.names import listed, require_columns, require_distinct
+from jaxmom.host.resources import require_memory
 
 # Text with more levels than this becomes dummies only on request.
 MAX_TEXT_LEVELS = 100
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?([if]?id|seqn|identifier)|index|unnamed: 0)|.*[a-z]I[Dd]")
 _DECORATED_NUMBER = r"[-+(]?[$€£¥]? ?-?[0-9][0-9., ]*[%$€£)]?"
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\3\d{2,4})([T ]\d\d?:.*)?"
+)
+_DECLARE = "If they are categories, use .astype('category') or C()."
+# The most numbers that a matrix of dummies or of a formula's terms may hold.
+MAX_BUILT = 2**30
 _LEAVE_OUT = "Leave it out (--exclude on the command line)"
 
 
@@ -67,18 +76,51 @@ def levels_of(column: pd.Series, rows: RowLabels, declared: bool = False) -> tup
         except TypeError as error:
             raise InputError(f"The column {name!r} holds neither numbers nor text.") from error
     if not declared:
+        _refuse_false_levels(levels, name)
         _refuse_stray_text(column, rows, least_share=0.5)
     if len(levels) > max(2, len(present) / 2) or (len(levels) > MAX_TEXT_LEVELS and not declared):
         rare = len(levels) > len(present) / 2
         raise InputError(
             f"The column {name!r} has {len(levels)} different values in {len(present)} rows, such "
             f"as {levels[0]!r}, so it looks like IDs or free text. {_LEAVE_OUT}"
-            + ("." if rare else ". If they are categories, use .astype('category') or C().")
+            + ("." if rare else f". {_DECLARE}")
         )
     return tuple(levels)
 
 
 _TEXT_KINDS = ("string", "bytes", "mixed", "mixed-integer", "empty")
+
+
+def _refuse_false_levels(levels: list[Any], name: object) -> None:
+    """Refuses dates, and one label in several spellings."""
+    text = [str(level) for level in levels[: MAX_TEXT_LEVELS + 1]]
+    if text and all(map(_DATE.fullmatch, text)):
+        raise InputError(
+            f"The column {name!r} holds dates, such as {text[0]!r}. {_LEAVE_OUT}, or turn it into "
+            f"real numbers, such as days since a start. {_DECLARE}"
+        )
+    spellings = collections.defaultdict(list)
+    for level in text:
+        plain = unicodedata.normalize("NFKC", level).casefold().rstrip(".,;: \0")
+        spellings[" ".join(plain.split())].append(repr(level))
+    for alike in spellings.values():
+        if len(alike) > 1:
+            raise InputError(
+                f"The column {name!r} has {listed(alike)}, which look like one label. Spell them "
+                "alike or, if they differ, use .astype('category') or C()."
+            )
+
+
+def require_buildable(rows: int, widths: Mapping[str, int]) -> None:
+    """Refuses a matrix that is too large, from the number of columns that each term gives."""
+    total, widest = sum(widths.values()), max(widths, key=widths.__getitem__, default="")
+    job = f"A design of {rows:,} rows and {total:,} columns"
+    advice = "Use fewer terms."
+    if widths.get(widest, 0) > 1:
+        advice = f"{widest!r} alone gives {widths[widest]:,}. Merge its levels, or leave it out."
+    if rows * total > MAX_BUILT:
+        raise InputError(f"{job} is past the limit of {MAX_BUILT:,} numbers. {advice}")
+    require_memory(3 * 8 * rows * total, job, advice)
 
 
 def _refuse_stray_text(column: pd.Series, rows: RowLabels, least_share: float) -> None:
@@ -92,7 +134,7 @@ def _refuse_stray_text(column: pd.Series, rows: RowLabels, least_share: float) -
         raise InputError(
             f"The column {column.name!r} should hold numbers, but has {column.iloc[first]!r} in "
             f"row {row_label(first, rows)}. Correct it, or mark it as missing."
-            + (" If they are categories, use .astype('category') or C()." if least_share else "")
+            + (f" {_DECLARE}" if least_share else "")
         )
 
 
@@ -141,13 +183,19 @@ class TableRecipe:
                 levels[name] = levels_of(frame[name], rows)
         recipe = cls(levels)
         if any(levels.values()):
+            require_buildable(len(frame), recipe.widths)
             require_distinct(recipe.names)
         return recipe
 
     @property
-    def sources(self) -> tuple[str, ...]:
-        """The table's columns."""
-        return tuple(self.levels)
+    def widths(self) -> dict[str, int]:
+        """How many columns each of the table's gives."""
+        return {name: max(len(levels or ()) - 1, 1) for name, levels in self.levels.items()}
+
+    def columns_of(self, term: str) -> list[int]:
+        """The matrix's columns for one of the table's."""
+        owners = np.repeat(np.array(list(self.levels), object), list(self.widths.values()))
+        return np.flatnonzero(owners == term).tolist()
 
     @property
     def names(self) -> tuple[str, ...]:

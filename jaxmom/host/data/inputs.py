@@ -11,13 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmom.errors import InputError
-from jaxmom.host.data.encoders import Encoder, encode_part
+from jaxmom.host.data.encoders import Encoder, encode_part, encode_rows
 from jaxmom.host.data.gather import gather
-from jaxmom.host.data.parts import Data, Part, is_frame, require_finite, row_label, to_host
+from jaxmom.host.data.matching import match_rows, match_stated
+from jaxmom.host.data.parts import (
+    Data,
+    Part,
+    has_ids,
+    incomplete_rows,
+    require_finite,
+    row_label,
+    to_host,
+)
 from jaxmom.host.data.responses import Response, as_response
 from jaxmom.host.data.sample import Sample, Selection, draw_sample, working_dtype
-from jaxmom.host.names import listed
 
 # The roles that hold covariates. Fixed ones come first, since a formula for X leaves them out.
 _COVARIATES = ("adjust", "X", "endogenous", "instruments")
@@ -34,6 +41,7 @@ class Inputs:
         responses: by role.
         sample: the rows that were chosen.
         dtype: the float type to compute in.
+        copies: the positions, in the sample's parts, of the rows that were left out as copies.
     """
 
     matrices: dict[str, Any]
@@ -41,6 +49,7 @@ class Inputs:
     responses: dict[str, Response]
     sample: Sample
     dtype: np.dtype
+    copies: tuple[int, ...] = ()
 
     @property
     def X(self) -> Any:
@@ -62,22 +71,13 @@ class Inputs:
         """The q column names."""
         return self.encoders["adjust"].names if "adjust" in self.encoders else ()
 
-    @property
-    def notes(self) -> list[str]:
-        """What a summary should say about repeated rows, and how X was read from its file."""
-        given, copies = self.sample.parts[0].values, self.sample.copies
-        repeated = (
-            f"{len(copies):,} rows repeat earlier ones, in the response too, and were left out: "
-            f"{listed([str(label) for label in copies], 8)}. Copies would pass for signal."
-        )
-        return [repeated] * bool(copies) + ([] if is_frame(given) else getattr(given, "notes", []))
-
     def without_copies(self, positions: np.ndarray) -> "Inputs":
         """The same, less the rows at these positions."""
         sample, kept = self.sample, np.delete(np.arange(self.sample.size), positions)
         rows = kept if sample.rows is None else sample.rows[kept]
         return dataclasses.replace(
             self,
+            copies=tuple(positions.tolist()),
             matrices={role: Part(role, x).take(kept).values for role, x in self.matrices.items()},
             responses={
                 role: dataclasses.replace(x, values=x.values[kept], rows=rows)
@@ -92,32 +92,11 @@ class Inputs:
 
     def other_rows(self, rows: Any, adjust: Any) -> tuple[Any, Any]:
         """Other rows as matrices of the same columns. A table may hold its own fixed covariates."""
-        if (encode := self.encoders.get("adjust")) is not None:
-            sources = () if encode.recipe is None else encode.recipe.sources
-            if adjust is None and is_frame(rows) and sources and set(sources) <= set(rows.columns):
-                adjust = rows
-            adjust = None if adjust is None else encode(adjust)
-        return self.encoders["X"](rows) if hasattr(rows, "columns") else rows, adjust
+        return encode_rows(self.encoders, rows, adjust, "The panel", optional=True)
 
     def align(self, stated: Any, what: str) -> np.ndarray:
         """A scalar, vector or square matrix over X's columns, in their order if it has labels."""
-        if hasattr(stated, "iloc"):
-            stated = stated.rename(index=str)
-            labels = list(stated.index if stated.ndim == 1 else map(str, stated.columns))
-            if labels != [str(i) for i in range(len(labels))]:
-                if absent := sorted(set(self.names) - set(labels)):
-                    raise InputError(f"{what} is labelled, but has no entry for {absent[0]!r}.")
-                order = [labels.index(name) for name in self.names]
-                if stated.ndim == 2 and set(stated.index) == set(labels):
-                    stated = stated.loc[labels]
-                stated = stated.iloc[order] if stated.ndim == 1 else stated.iloc[order, order]
-        try:
-            values = np.asarray(stated, float)
-        except (TypeError, ValueError):
-            raise InputError(f"{what} must hold numbers.") from None
-        if not np.isfinite(values).all():
-            raise InputError(f"{what} holds NaN or infinity.")
-        return values
+        return match_stated(stated, self.names, what)
 
 
 def check_inputs(
@@ -149,10 +128,34 @@ def check_inputs(
     Raises:
         InputError: naming what cannot be used.
     """
+    parts, selection = gather_inputs(X, responses, adjust, data, where, missing)
+    return encode_inputs(parts, None, dataclasses.replace(selection, unobserved=unobserved), dtype)
+
+
+def gather_inputs(
+    X: Data, responses: Mapping[str, Data], adjust: Data, data: Data, where: Data, missing: str
+) -> tuple[list[Part], Selection]:
+    """The first half of `check_inputs`: the data, with nothing yet chosen or encoded."""
     optional = {role: x for role, x in {"adjust": adjust, "where": where}.items() if x is not None}
     parts = gather(X, {**responses, **optional}, data)
-    mask = None if where is None else parts.pop()
-    return encode_inputs(parts, None, Selection(missing, mask, unobserved=unobserved), dtype)
+    return parts, Selection(missing, None if where is None else parts.pop())
+
+
+def by_own_rows(parts: list[Part], selection: Selection) -> list[list[Part]]:
+    """The parts for each response alone, if those are missing in different rows. Else as they are.
+
+    The responses are the second part.
+    """
+    X, y, *others = parts
+    if selection.missing != "drop" or y.values.ndim == 1 or y.values.shape[1] == 1:
+        return [parts]
+    from jaxmom.host.data.formulas import each_response
+
+    y = match_rows(parts)[0][1] if has_ids(X.values) else y
+    alone = each_response(y)
+    if len({incomplete_rows(part.values).tobytes() for part in alone}) == 1:
+        return [parts]
+    return [[X, part, *others] for part in each_response(parts[1])]
 
 
 def encode_inputs(

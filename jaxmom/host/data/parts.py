@@ -1,4 +1,4 @@
-"""One argument's data, and what all arguments share: matching, dropping and scanning rows."""
+"""One argument's data, and what all arguments share: dropping and scanning rows."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmom.errors import InputError
-from jaxmom.host.names import require_distinct
+from jaxmom.host.names import NOTES, require_distinct
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +43,13 @@ class Part:
     labelled: bool = False
     terms: Any = None
 
+    @property
+    def notes(self) -> list[str]:
+        """What a summary should say about how it was read."""
+        if is_frame(self.values):
+            return list(self.values.attrs.get(NOTES, []))
+        return getattr(self.values, "notes", [])
+
     def take(self, rows: np.ndarray) -> "Part":
         """The same part, with only the rows at these positions."""
         with exactly(self.values):
@@ -63,6 +70,11 @@ def is_frame(value: object) -> bool:
 def is_file(value: object) -> bool:
     """Whether `value` is a matrix that stays in its file and is read in blocks."""
     return is_instance(value, "jaxmom.numerics.blocks", "Source")
+
+
+def has_ids(value: object) -> bool:
+    """Whether `value` is a file of genotypes, whose rows are people with IDs."""
+    return is_file(value) and getattr(value, "has_ids", False)
 
 
 def exactly(value: object) -> contextlib.AbstractContextManager[object]:
@@ -86,7 +98,7 @@ def as_part(role: str, value: Any) -> Part:
     if is_instance(value, "jax.core", "Tracer"):
         raise InputError(f"{role} is traced. Under jit, vmap or grad, use jaxmom.core instead.")
     if is_file(value):
-        return Part(role, value)
+        return Part(role, value, getattr(value, "index", None) is not None)
     if hasattr(value, "tocsr"):
         raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray() instead.")
     labelled = is_frame(value) or is_instance(value, "pandas", "Series")
@@ -117,44 +129,6 @@ def _as_array(role: str, value: Any) -> Any:
     if value.dtype.kind in "cmM":
         raise InputError(f"{role} must hold real numbers, not {value.dtype}.")
     return value
-
-
-def align(parts: list[Part]) -> tuple[list[Part], RowLabels]:
-    """Puts every part's rows in the order of the first's. Also returns their labels, or None."""
-    first = parts[0]
-    count = first.values.shape[0]
-    if count == 0:
-        raise InputError("There are no rows of data.")
-    for part in parts:
-        if part.values.shape[0] != count:
-            raise InputError(
-                f"{first.role} has {count} rows, but {part.role} has {part.values.shape[0]}. "
-                "Each needs one row for each observation."
-            )
-    reference = next((part for part in parts if part.labelled), None)
-    if reference is None:
-        return parts, None
-    index = reference.values.index
-    unlabelled = not first.labelled
-
-    def matched(part: Part) -> Part:
-        if not part.labelled or part.values.index.equals(index):
-            return part
-        theirs = part.values.index
-        if not unlabelled and index.is_unique and theirs.is_unique and index.isin(theirs).all():
-            if not all(other.labelled for other in parts):
-                raise InputError(
-                    f"The rows of {reference.role} and {part.role} are in different orders, so it "
-                    "is unclear which order the plain arrays follow. Give them all one index."
-                )
-            return part.take(theirs.get_indexer(index))
-        raise InputError(
-            f"The indexes of {reference.role} and {part.role} differ, so their rows cannot be "
-            "matched by label. Give both the same index, or pass plain arrays (.to_numpy()) if "
-            "the rows are already in the same order."
-        )
-
-    return [matched(part) for part in parts], index
 
 
 def incomplete_rows(values: Any) -> np.ndarray:
@@ -215,6 +189,11 @@ def _as_frame(value: Any, role: str) -> "pd.DataFrame":
         value = value.set_axis([str(name) for name in value.columns], axis=1)
     if not value.columns.is_unique:
         require_distinct(list(value.columns))
+    if any(isinstance(dtype, pd.ArrowDtype) for dtype in set(value.dtypes.tolist())):
+        import pyarrow as pa
+
+        plain = pa.Table.from_pandas(value, preserve_index=False).to_pandas(ignore_metadata=True)
+        value = plain.set_axis(value.index)
     return value
 
 

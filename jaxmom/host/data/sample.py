@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmom.errors import InputError
+from jaxmom.host.data.matching import match_rows
 from jaxmom.host.data.parts import (
     Part,
     RowLabels,
-    align,
     as_part,
     bad_value,
     incomplete_rows,
@@ -21,6 +21,7 @@ from jaxmom.host.data.parts import (
     row_label,
     to_host,
 )
+from jaxmom.host.names import listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +75,16 @@ class Sample:
         return self.parts[0].values.shape[0] - len(self.copies)
 
     @property
+    def notes(self) -> list[str]:
+        """What a summary should say about how the data were read, and about repeated rows."""
+        repeated = (
+            f"{len(self.copies):,} rows repeat earlier ones, in the response too, and were left "
+            f"out: {listed([str(label) for label in self.copies])}. Copies would pass for signal."
+        )
+        read = dict.fromkeys(note for part in self.parts for note in part.notes)
+        return [repeated] * bool(self.copies) + list(read)
+
+    @property
     def cluster_count(self) -> int | None:
         """How many clusters there are, if any."""
         return None if self.clusters is None else int(self.clusters.max()) + 1
@@ -90,7 +101,7 @@ def draw_sample(parts: list[Part], table: object, selection: Selection) -> Sampl
     """The `Sample` of these parts. Names in the selection are looked up in `table`."""
     given = {role: getattr(selection, role) for role in ("where", "weights", "clusters")}
     extra = [_column(role, value, table) for role, value in given.items() if value is not None]
-    aligned, rows = align(parts + extra)
+    aligned, rows = match_rows(parts + extra)
     total, dropping = aligned[0].values.shape[0], selection.missing == "drop"
     where = aligned[len(parts)] if selection.where is not None else None
     chosen = np.ones(total, bool) if where is None else _mask(where, rows, dropping)

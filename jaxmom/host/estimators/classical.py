@@ -67,7 +67,7 @@ def finish(
     categories: tuple[Hashable, ...] | None = None,
 ) -> Result:
     """Adds to a fit that succeeded what its summary shows."""
-    notes, test = list(notes), fit.j_test
+    notes, test = [*sample.notes, *notes], fit.j_test
     head = {
         "rows": sample.describe(),
         **(facts or {}),
@@ -98,7 +98,7 @@ def finish(
         title=method,
         head=head,
         remarks=tuple(notes),
-        sections=_sections(fit, categories),
+        sections=sections(fit, categories),
         method=method,
         diagnostics=fit.diagnostics,
         rows=sample.size,
@@ -107,7 +107,8 @@ def finish(
     )
 
 
-def _sections(fit: MomentFit, categories: tuple[Hashable, ...] | None) -> tuple[Section, ...]:
+def sections(fit: MomentFit, categories: tuple[Hashable, ...] | None) -> tuple[Section, ...]:
+    """The tables of a classical fit."""
     if fit.natural is None:
         named = has_names(fit.params.value, fit.params.names)
         return (Section("parameter", {"" if named else "theta": "params"}),)

@@ -21,6 +21,10 @@ from jaxmom.inference.status import Status
 from jaxmom.links import LinkLike, as_link, identity
 from jaxmom.numerics.arrays import to_numpy
 
+#: Each summary's title, and the estimates for which 0 is no hypothesis.
+MEAN = "Mean of an outcome that is missing at random", ("mean", "naive")
+EFFECT = "Treatment effect", ("mean_treated", "mean_control")
+
 
 def missing_mean(
     X: Data,
@@ -174,11 +178,11 @@ def _fit(inputs: Inputs, asked: Plan) -> Result:
     head = {
         "Outcome": f"{inputs.responses['y'].labelled[0]}, observed in {seen.sum()} of {len(y)} rows"
     }
-    title, untested = "Mean of an outcome that is missing at random", ("mean", "naive")
+    title, untested = MEAN
     if treated is not None:
         name = inputs.responses["treated"].labelled[0]
         head["Treatment"] = f"{name}, in {int(treated.sum())} of {len(y)} rows"
-        title, untested = "Treatment effect", ("mean_treated", "mean_control")
+        title, untested = EFFECT
     sections = every_estimate(attempt.fit, untested)
     return fitting.result(
         attempt, head | {"Link": link.name}, notes, title=title, sections=sections

@@ -213,7 +213,7 @@ class Fitting:
         return Result(
             fit=attempt.fit,
             head={**head, **{key: text for key, text in shared.items() if text}},
-            remarks=(*inputs.notes, *notes, *found.describe()),
+            remarks=(*inputs.sample.notes, *notes, *found.describe()),
             method=method,
             diagnostics=found,
             rows=found.n,

@@ -1,5 +1,6 @@
 """`jaxmom.glm`: checks the input, fits, and describes the result."""
 
+import contextlib
 import itertools
 import math
 import numbers
@@ -16,20 +17,23 @@ from jaxmom.highdim.glm.estimator import SCORES, link_of
 from jaxmom.highdim.glm.fit import GLMFit
 from jaxmom.highdim.moments.seam import Strategy
 from jaxmom.highdim.plan import Plan
-from jaxmom.host.data.inputs import Inputs, check_inputs
+from jaxmom.host.data.inputs import Inputs, by_own_rows, encode_inputs, gather_inputs
 from jaxmom.host.data.parts import Data
 from jaxmom.host.data.responses import Response, check_response, resolve_link
 from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.fitting import Attempt, Fitting, refuse_separation, with_dominant
 from jaxmom.host.names import listed
-from jaxmom.host.policy import OVERSHOOT, may_refine, reducible_columns
-from jaxmom.host.results.prediction import Prediction
+from jaxmom.host.policy import OVERSHOOT, may_refine, predicts_from_rows, reducible_columns
+from jaxmom.host.results.model import FittedModel, OwnRows
+from jaxmom.host.results.prediction import fit_predictor
 from jaxmom.host.results.result import Result
 from jaxmom.host.results.tables import Section
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
 from jaxmom.links import Link, LinkLike
+from jaxmom.numerics.arrays import to_numpy
 
+TITLE = "Generalised linear model"
 _OVERALL = (
     *("signal", "leading_signal", "signal_lower_bound"),
     *("heritability", "explained", "index_mean", "intercept"),
@@ -80,46 +84,59 @@ def glm(
         variance: a `Bootstrap`, in place of the closed form.
         data: a table in which to look up names.
         where: a boolean for each row, or such a column's name. The fit is that of those rows.
-        missing: "raise", or "drop" to remove rows with missing values.
+        missing: "raise", or "drop" to remove rows with missing values. Each of several outcomes
+            then keeps its own rows.
         dtype: to compute in: float64 by default, or float32.
 
     Raises:
         InputError: if the data or the options cannot be used.
         EstimationError: if the equations have no solution.
     """
-    inputs = check_inputs(
-        X, {"y": y}, adjust=adjust, data=data, where=where, missing=missing, dtype=dtype
-    )
-    link = None if link is None else resolve_link(link, inputs.responses["y"])
-    link = link_of(Plan(link, prevalence=prevalence))
+    parts, selection = gather_inputs(X, {"y": y}, adjust, data, where, missing)
     asked = Plan(
-        link=link,
         covariance=covariance,
         method=method,
         heavy_tails=heavy_tails,
         index_shape=index_shape,
-        fixed_columns=None if fixed_columns is None else _positions(fixed_columns, inputs.names),
         index_mean=index_mean,
-        covariate_mean=None if covariate_mean is None else _covariate_mean(covariate_mean, inputs),
         prevalence=prevalence,
         variance=variance,
     )
-    _check_model(inputs, link, prevalence, index_mean)
+    each = (encode_inputs(own, None, selection, dtype) for own in by_own_rows(parts, selection))
+    results = [_result(inputs, asked, link, fixed_columns, covariate_mean) for inputs in each]
+    return results[0] if len(results) == 1 else Result.of_parts(results)
+
+
+def _result(inputs: Inputs, asked: Plan, link: Any, fixed_columns: Any, mean: Data) -> Result:
+    prevalence: Any = asked.prevalence
+    link = None if link is None else resolve_link(link, inputs.responses["y"])
+    link = link_of(Plan(link, prevalence=prevalence))
+    asked = asked.given(
+        link=link,
+        fixed_columns=None if fixed_columns is None else _positions(fixed_columns, inputs.names),
+        covariate_mean=None if mean is None else _covariate_mean(mean, inputs),
+    )
+    _check_model(inputs, link, prevalence, asked.index_mean)
     fitting = Fitting("glm", inputs, asked)
     inputs, response = fitting.inputs, fitting.inputs.responses["y"]
     with fitting.computing():
         attempt = _fit(fitting, response.values, link)
     # Unless every outcome failed, each keeps its own status.
     fitting.raise_failure(Status(int(attempt.fit.status.min())), _no_index(inputs, link))
+    rows = OwnRows.of(inputs, list(inputs.encoders), sampled=attempt.plan.method in SCORES)
+    model = FittedModel.of_glm(to_numpy(link), inputs.encoders, rows)
+    if rows.y is None and predicts_from_rows(fitting.facts, attempt.fit, response.values, link):
+        with contextlib.suppress(InputError, EstimationError):
+            model.predictor = fit_predictor(attempt.prepared, response.values, attempt.plan)
     return fitting.result(
         attempt,
         {"Link": link.name},
         list(_notes(attempt, fitting, link)),
-        title="Generalised linear model",
-        sections=_sections(inputs, link, prevalence),
+        title=TITLE,
+        sections=sections(inputs.names, inputs.adjust_names, inputs.X.shape[0], link, prevalence),
         outcomes=response.names,
         shown_outcomes=tuple(response.labelled),
-        prediction=Prediction.of(inputs, attempt.prepared, attempt.plan),
+        model=model,
     )
 
 
@@ -159,8 +176,11 @@ def _solved(attempt: Attempt) -> bool:
     return bool((attempt.fit.status <= Status.SATURATED).all())
 
 
-def _sections(inputs: Inputs, link: Link, prevalence: float | None) -> tuple[Section, ...]:
-    taken, (n, p) = {*inputs.names, *inputs.adjust_names}, inputs.X.shape
+def sections(
+    names: tuple[str, ...], fixed: tuple[str, ...], n: int, link: Link, prevalence: float | None
+) -> tuple[Section, ...]:
+    """The tables of a fit to these columns and fixed covariates."""
+    taken, p = {*names, *fixed}, len(names)
     labels = {f"({name})" if name in taken else name: name for name in _OVERALL}
     # A wide or a case-control fit is made for its signal, and any other for its coefficients.
     leads = p < n and prevalence is None

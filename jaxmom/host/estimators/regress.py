@@ -29,6 +29,7 @@ from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.classical import finish, require_size, selection_of, with_rows
 from jaxmom.host.estimators.failures import failure
 from jaxmom.host.resources import computing
+from jaxmom.host.results.model import FittedModel, OwnRows
 from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
@@ -110,8 +111,9 @@ def regress(
         max_steps=max_steps,
     )
     data = read_path(data)
-    parts, where = _gather(X, y, endogenous, instruments, where, data)
-    selection = selection_of(options, where, missing)
+    rows = {"where": where, "weights": options.weights, "clusters": options.clusters}
+    parts, rows = _gather(X, y, endogenous, instruments, rows, data)
+    selection = dataclasses.replace(selection_of(options, where, missing), **rows)
     inputs = encode_inputs(parts, X if data is None else data, selection, dtype)
     sample, float_type, response = inputs.sample, inputs.dtype, inputs.responses["y"]
     options = with_rows(options, sample)
@@ -175,7 +177,20 @@ def regress(
     }
     fit = _spread(fit, names, np.array([name not in left_out for name in names]))
     title = "Instrumental variables" if used[1].names else "Regression"
-    return finish(fit, title, sample, options, weighting=weighting, facts=facts, notes=notes)
+    result = finish(fit, title, sample, options, weighting=weighting, facts=facts, notes=notes)
+    return dataclasses.replace(result, model=_model(inputs, link, names, bool(intercept)))
+
+
+def _model(
+    inputs: Inputs, link: Link, names: tuple[str, ...], intercept: bool
+) -> FittedModel | None:
+    encoders = {role: x for role, x in inputs.encoders.items() if role != "instruments"}
+    places = {name: j for j, name in enumerate(names)}
+    positions = {role: np.array([places[name] for name in x.names]) for role, x in encoders.items()}
+    if not encoders:
+        return None
+    rows = dataclasses.replace(OwnRows.of(inputs, list(encoders), sampled=True), y=None)
+    return FittedModel(to_numpy(link), encoders, positions, 0 if intercept else None, rows)
 
 
 _ADVICE = {
@@ -193,9 +208,9 @@ _ADVICE = {
 
 
 def _gather(
-    X: Any, y: Data, endogenous: Data, instruments: Data, where: Any, data: Any
-) -> tuple[list[Part], Any]:
-    """The response's part, then one for each role that has columns; and `where`."""
+    X: Any, y: Data, endogenous: Data, instruments: Data, rows: dict[str, Any], data: Any
+) -> tuple[list[Part], dict[str, Any]]:
+    """The response's part, then one for each role that has columns; and the parts for `rows`."""
     stages = [match for match in _STAGE.finditer(X) if match[1]] if isinstance(X, str) else []
     if stages:
         if len(stages) > 1 or endogenous is not None or instruments is not None:
@@ -217,17 +232,18 @@ def _gather(
             raise InputError(f"regress needs {role} in memory. For many covariates, use glm.")
         return [*outcomes, dataclasses.replace(covariates, role=role)]
 
-    if X is not None and isinstance(where, str):
-        response, where, covariates = read("X", X, {"y": y, "where": where})
-        parts = [response, covariates]
-    elif X is not None:
-        parts = read("X", X, {"y": y})
+    # A column that says something of the rows is no covariate, unless it is asked for.
+    rows = {role: x for role, x in rows.items() if isinstance(x, str) or hasattr(x, "iloc")}
+    rows = {role: x for role, x in rows.items() if X is not None and np.ndim(x) < 2}
+    if X is not None:
+        response, *found, covariates = read("X", X, {"y": y, **rows})
+        parts, rows = [response, covariates], dict(zip(rows, found, strict=True))
     else:
         parts = read("y", [y], {}) if isinstance(y, str) else [as_part("y", y)]
     if endogenous is not None:
         parts += read("endogenous", endogenous, {}) + read("instruments", instruments, {})
     columns = [part for part in parts[1:] if part.terms is None or len(part.terms) > 1]
-    return [parts[0], *columns], where
+    return [parts[0], *columns], rows
 
 
 def _blocks(inputs: Inputs, intercept: bool) -> list[_Block]:

@@ -22,6 +22,8 @@ from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
 from jaxmom.links import Link, LinkLike, identity, logit
 
+TITLE = "Covariance of two traits' signals"
+
 
 def signal_covariance(
     X: Data,
@@ -97,8 +99,7 @@ def signal_covariance(
         for k, response in enumerate(responses)
     }
     head["Rows with both"] = int(np.all(seen, axis=0).sum())
-    title = "Covariance of two traits' signals"
-    return fitting.result(attempt, head, notes, title=title, sections=every_estimate(attempt.fit))
+    return fitting.result(attempt, head, notes, title=TITLE, sections=every_estimate(attempt.fit))
 
 
 def _checked_link(inputs: Inputs, response: Response, given: Any) -> Link:

@@ -1,8 +1,10 @@
 """A table's cells as people write them: decimal commas, grouped digits, NA, and yes or no."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,8 @@ from jaxmom.errors import InputError
 
 MISSING = frozenset({"", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
 _OTHER_MARK = {".": ",", ",": "."}
-_ENOUGH_VOTES = 100
+# Cells with a mark from which a column shows the file's. `convert` reads all of its own.
+_ENOUGH = 20
 _SPACES = " \u00a0\u202f'’"
 
 
@@ -29,45 +32,38 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
-def decimal_mark(cells: Iterable[str], doubted: str) -> str:
-    """The decimal mark that the cells show.
-
-    Args:
-        cells: a sample of the table's text.
-        doubted: the marks that may as well group thousands in this kind of file.
-    """
-    votes, ambiguous = dict.fromkeys(".,", 0), None
-    for cell in cells:
-        if max(votes.values()) >= _ENOUGH_VOTES:
-            break
-        if "." in cell or "," in cell:
-            fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-            if len(fitting) == 1:
-                votes[fitting[0]] += 1
-            elif fitting and any(mark in cell for mark in doubted):
-                ambiguous = cell
-    if ambiguous is not None and not any(votes.values()):
-        raise InputError(
-            f"In {ambiguous!r} the mark may be a decimal mark or may group thousands. Name the "
-            "decimal mark, with decimal='.' or decimal=','."
-        )
-    return "," if votes[","] > votes["."] else "."
+def shown_mark(columns: Iterable[Iterable[object]]) -> str | None:
+    """The decimal mark that columns of numbers prove, as by 0,5 or 1234.567, if they agree."""
+    shown = set()
+    for column in columns:
+        marked = (x.strip() for x in column if isinstance(x, str) and ("." in x or "," in x))
+        text = [x for x in itertools.islice(marked, _ENOUGH) if x not in MISSING]
+        if len(fitting := _fitting_marks(text)) == 1:
+            shown.update(fitting)
+    return shown.pop() if len(shown) == 1 else None
 
 
-def convert(column: pd.Series, decimal: str) -> pd.Series:
+def _fitting_marks(text: list[str]) -> list[str]:
+    return [mark for mark, pattern in _NUMBER.items() if all(map(pattern.fullmatch, text))]
+
+
+def convert(column: pd.Series, decimal: str | None, doubted: str) -> pd.Series:
     """A column of text or of spreadsheet cells as numbers, booleans or tidy text.
 
     Args:
-        column: the cells.
-        decimal: the file's decimal mark. A column whose numbers all show the other may differ.
+        column: the cells, all of which decide.
+        decimal: the file's decimal mark, if it is known. It settles only what a column leaves open.
+        doubted: the marks that may as well group thousands in this kind of file.
     """
     codes, distinct = pd.factorize(column)
-    cells = [cell.strip() if isinstance(cell, str) else cell for cell in distinct.tolist()]
+    cells = [normalize("NFC", x.strip()) if isinstance(x, str) else x for x in distinct.tolist()]
     cells = [None if cell in MISSING else cell for cell in cells]
     text = [cell for cell in cells if isinstance(cell, str)]
     folded = {cell.casefold() for cell in text}
     if all(map(is_number, text)):
-        cells = _numbers(cells, text, decimal)
+        mark = _mark(text, decimal, doubted, column.name)
+        plain = str.maketrans(f"{mark}−", ".-", _OTHER_MARK[mark] + _SPACES)
+        cells = [float(cell.translate(plain)) if isinstance(cell, str) else cell for cell in cells]
     elif folded <= {"true", "false"}:
         cells = [c.casefold() == "true" if isinstance(c, str) else c for c in cells]
     elif folded <= {"yes", "no"} or folded <= {"y", "n"}:
@@ -77,10 +73,20 @@ def convert(column: pd.Series, decimal: str) -> pd.Series:
     return pd.Series(values[codes], column.index, name=column.name).infer_objects()
 
 
-def _numbers(cells: list[Any], text: list[str], decimal: str) -> list[Any]:
-    if not all(map(_NUMBER[decimal].fullmatch, text)):
-        decimal = decimal_mark(text, ".,")
-    if odd := [cell for cell in text if not _NUMBER[decimal].fullmatch(cell)]:
-        raise InputError(f"A column mixes decimal points and decimal commas, as in {odd[0]!r}.")
-    plain = str.maketrans(f"{decimal}−", ".-", _OTHER_MARK[decimal] + _SPACES)
-    return [float(cell.translate(plain)) if isinstance(cell, str) else cell for cell in cells]
+def _mark(text: list[str], decimal: str | None, doubted: str, name: Any) -> str:
+    fitting = _fitting_marks(text)
+    if not fitting:
+        odd = [next(x for x in text if not pattern.fullmatch(x)) for pattern in _NUMBER.values()]
+        raise InputError(
+            f"The column {name!r} mixes decimal commas and decimal points, as in {odd[0]!r} and "
+            f"{odd[1]!r}."
+        )
+    if decimal in fitting:
+        return decimal
+    unclear = [cell for cell in text if any(mark in cell for mark in doubted)]
+    if len(fitting) > 1 and unclear:
+        raise InputError(
+            f"In {unclear[0]!r}, in the column {name!r}, the mark may be a decimal mark or may "
+            "group thousands. Name the decimal mark, with decimal='.' or decimal=','."
+        )
+    return fitting[0]

@@ -2,13 +2,17 @@
 
 import contextlib
 import csv
+import lzma
+import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmom.errors import InputError
 
-_ANY_FILE = (OSError, EOFError, csv.Error, zipfile.BadZipFile)
+_ARCHIVES = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, tarfile.TarError)
+_ANY_FILE = (OSError, EOFError, csv.Error, *_ARCHIVES)
 
 
 @contextlib.contextmanager
@@ -23,6 +27,8 @@ def file_errors(path: Path, action: str = "read", library: bool = False) -> Iter
     faults = (*_ANY_FILE, ValueError, LookupError) if library else _ANY_FILE
     try:
         yield
+    except InputError:
+        raise
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {getattr(error, 'encoding', 'such')} text. Save it as UTF-8, or name "

@@ -9,25 +9,33 @@ import pandas as pd
 from jaxmom.errors import InputError
 from jaxmom.host.files import sources
 from jaxmom.host.files.failures import file_errors
+from jaxmom.host.files.layout import NoHeaderError
 from jaxmom.host.files.plink import BedSource
 from jaxmom.host.files.sources import FileSource, NpySource, ParquetSource
-from jaxmom.host.files.tables import PARQUET, NoHeaderError, read_grid, read_table
+from jaxmom.host.files.tables import PARQUET, TableFile, read_table
 
 
 def open_matrix(path: str | os.PathLike[str]) -> pd.DataFrame | np.ndarray | FileSource:
     """A DataFrame, an array or a block source, by the file's suffix and size."""
-    path = Path(path).expanduser()
+    path = matrix_path(path)
     suffix = path.suffix.lower()
     with file_errors(path):
         if suffix == ".bed":
             return BedSource(path)
         if suffix == ".npy":
             return _open_npy(path)
-        if suffix in PARQUET:
+        if suffix in PARQUET and not path.is_dir():
             source = ParquetSource(path)
             if source.shape[0] * source.shape[1] > sources.STREAMED_ENTRIES:
                 return source.take(np.arange(source.shape[1]), axis=1)
     return read_table(path)
+
+
+def matrix_path(path: str | os.PathLike[str]) -> Path:
+    """The path itself or, if it is the prefix of PLINK's three files, that of the .bed."""
+    path = Path(path).expanduser()
+    bed = Path(f"{path}.bed")
+    return bed if not path.is_file() and bed.is_file() else path
 
 
 def _map_npy(path: Path) -> np.ndarray:
@@ -54,10 +62,11 @@ def read_numbers(path: Path) -> np.ndarray | pd.Series | pd.DataFrame:
     """A number, a vector or a matrix: in pandas if the file names its entries, else in NumPy."""
     if path.suffix.lower() == ".npy":
         return np.array(_map_npy(path))
+    file = TableFile(path)
     try:
-        frame = read_table(path)
+        frame = file.read()
     except NoHeaderError:
-        return read_grid(path).squeeze()
+        return file.numbers().squeeze()
     if frame.dtypes.iloc[0].kind not in "biuf":
         frame = frame.set_index(frame.columns[0])
     if frame.shape[1] == 1:

@@ -1,4 +1,4 @@
-"""PLINK genotypes as a block source, with phenotypes matched to people by ID."""
+"""PLINK genotypes as a block source."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +13,11 @@ from jaxmom.host.files.failures import file_errors
 from jaxmom.host.files.sources import FileSource
 
 _MAGIC = b"\x6c\x1b\x01"  # PLINK 1, stored SNP by SNP
-_NO_CALL, _NO_PHENOTYPE = -127, -9
+_NO_CALL = -127
 _SCAN_ENTRIES = 1 << 24
+_NOT_AUTOSOMES = ["X", "Y", "XY", "MT", "M", "PAR1", "PAR2"]
+# What PLINK calls X, Y, XY and MT, in a species with 22 autosomes.
+_THEIR_NUMBERS = range(23, 27)
 
 
 class BedSource(FileSource):
@@ -27,9 +30,9 @@ class BedSource(FileSource):
         with path.open("rb") as file:
             if file.read(3) != _MAGIC:
                 raise InputError(f"{path.name} is not a PLINK 1 .bed file stored SNP by SNP.")
-        self._fam = _companion(path, ".fam", ["FID", "IID", "father", "mother", "sex", "phenotype"])
+        fam = _companion(path, ".fam", ["FID", "IID", "father", "mother", "sex", "phenotype"])
         bim = _companion(path, ".bim", ["chromosome", "id", "cm", "position", "A1", "A2"])
-        count, size = len(self._fam), path.stat().st_size
+        count, size = len(fam), path.stat().st_size
         expected = len(_MAGIC) + len(bim) * -(-count // 4)
         if size != expected:
             raise InputError(
@@ -37,9 +40,24 @@ class BedSource(FileSource):
                 f"{len(bim)} SNPs of its .bim need {expected}. It is truncated, or the three files "
                 "do not belong together."
             )
-        super().__init__(path, count, _snp_names(bim), np.int8)
+        bim["chromosome"] = bim.chromosome.str.upper().str.removeprefix("CHR")
+        self._fam, self._bim = fam, bim.drop(columns="cm")
+        used, self._left_out = _usable(bim, path.name)
+        super().__init__(path, count, np.array(_snp_names(bim))[used].tolist(), np.int8)
+        self._columns = np.flatnonzero(used)
+        self.index = pd.Index(fam.IID if fam.IID.is_unique else fam.FID + " " + fam.IID, name=None)
         self._bed = bed_reader.open_bed(path, iid_count=count, sid_count=len(bim))
         self._forget_means()
+
+    @property
+    def people(self) -> pd.DataFrame:
+        """Each row's FID and IID."""
+        return self._fam.iloc[self._rows, :2]
+
+    @property
+    def snps(self) -> pd.DataFrame:
+        """Each column's chromosome, id, position, A1 and A2, as text."""
+        return self._bim.iloc[self._columns].reset_index(drop=True)
 
     def _forget_means(self) -> None:
         self._means = np.zeros(self.shape[1])
@@ -54,30 +72,38 @@ class BedSource(FileSource):
     @property
     def missing_calls(self) -> int:
         """How many genotypes are missing."""
+        self._read_through()
+        return int(self._gaps.sum())
+
+    @property
+    def means(self) -> np.ndarray:
+        """Each SNP's mean count."""
+        self._read_through()
+        return self._means
+
+    def _read_through(self) -> None:
         if (self._gaps < 0).any():
             step = max(1, _SCAN_ENTRIES // self.shape[0])
             for start in self._shown(range(0, self.shape[1], step), self.shape[1], step):
                 self._whole_snps(slice(start, start + step))
-        return int(self._gaps.sum())
 
     @property
     def notes(self) -> list[str]:
-        """The count of missing calls, if there are any."""
+        """The counts of SNPs that were left out, and of missing calls, if there are any."""
         count = self.missing_calls
         share = count / (self.shape[0] * self.shape[1])
-        return [f"{count} missing calls ({share:.2%}) took their SNP's mean."] if count else []
+        filled = f"{count} missing calls ({share:.2%}) took their SNP's mean."
+        return self._left_out + [filled] * bool(count)
 
     def _whole_snps(self, columns: slice) -> np.ndarray:
         """Reads the SNPs for everyone, and records their means and missing calls."""
         calls = self._bed.read((self._rows, self._columns[columns]), dtype="int8", order="F")
         if (self._gaps[columns] < 0).any():
-            self._gaps[columns] = 0
-            (gappy,) = np.nonzero(calls.min(axis=0) == _NO_CALL)
-            lines = calls.T[gappy]
-            gaps = np.count_nonzero(lines == _NO_CALL, axis=1)
-            totals = lines.sum(axis=1, dtype=np.int64) - _NO_CALL * gaps
-            self._gaps[columns][gappy] = gaps
-            self._means[columns][gappy] = totals / np.maximum(len(calls) - gaps, 1)
+            (gappy,), gaps = np.nonzero(calls.min(axis=0) == _NO_CALL), self._gaps[columns]
+            gaps[:] = 0
+            gaps[gappy] = np.count_nonzero(calls.T[gappy] == _NO_CALL, axis=1)
+            totals = calls.sum(axis=0, dtype=np.int32) - _NO_CALL * gaps
+            self._means[columns] = totals / np.maximum(len(calls) - gaps, 1)
         return calls
 
     def _read(self, rows: slice, columns: slice) -> np.ndarray:
@@ -89,63 +115,34 @@ class BedSource(FileSource):
             calls = self._bed.read((self._rows[rows], self._columns[columns]), "int8", order="C")
         return calls if complete else np.where(calls == _NO_CALL, self._means[columns], calls)
 
+    def calls(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The counts at these positions, with NaN for a missing call."""
+        return self._bed.read((self._rows[rows], self._columns[columns]), "float64", order="C")
+
     @property
     def own_columns(self) -> Sequence[str]:
         """Those of the .fam file."""
         return "sex", "phenotype"
 
     def table(self, names: Sequence[str]) -> pd.DataFrame:
-        """The .fam file's IDs, sex and phenotype. There, 0 means unknown for a 1/2 code."""
-        table = self._fam[["FID", "IID"]].copy()
-        for name in self.own_columns:
-            values = pd.Series(pd.to_numeric(self._fam[name], errors="coerce"))
-            coded = set(values.dropna()) - {_NO_PHENOTYPE} in ({0, 1, 2}, {1, 2})
-            table[name] = values.mask(values == 0) if coded or name == "sex" else values
-        return table
+        """The .fam file's IDs, sex and phenotype. A sex of 0 is unknown."""
+        fam = self._fam.iloc[self._rows]
+        sex, trait = (pd.Series(pd.to_numeric(fam[x], errors="coerce")) for x in self.own_columns)
+        return self.people.assign(sex=sex.where(sex.isin([1, 2])), phenotype=trait)
 
-    def by_id(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table indexed by its ID column, or by family and ID where IDs alone repeat."""
-        found = {name.lstrip("#").upper(): name for name in table.columns}
-        person = found.get("IID", found.get("ID"))
-        if person is None:
-            return table
-        needs_family = "FID" in found and not (self._fam.IID.is_unique and table[person].is_unique)
-        return table.set_index([found["FID"], person] if needs_family else person)
 
-    def match(self, table: pd.DataFrame, role: str) -> pd.DataFrame:
-        """A labelled table with one row for each person, and NaN for those that it lacks."""
-        frame = self.by_id(table)
-        index, fam = frame.index, self._fam.iloc[self._rows]
-        if index.names == [None] and index.dtype.kind in "iu":
-            raise InputError(
-                f"The rows of {role} must be matched to the people of {self.path.name}. Give "
-                "the table an IID column, or pass a plain array in the order of the .fam file."
-            )
-        levels = [fam[name] for name in ["FID", "IID"][-index.nlevels :]]
-        for k, level in enumerate(levels):
-            if index.get_level_values(k).dtype.kind in "iuf":  # 007 was read as the number 7
-                numbers = pd.Series(pd.to_numeric(level, errors="coerce"))
-                levels[k] = level.astype(object).where(numbers.isna(), numbers)
-        people = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
-        for ids, where in ((index, role), (people, "the .fam file")):
-            if not ids.is_unique:
-                raise InputError(
-                    f"The ID {ids[ids.duplicated()].tolist()[0]!r} occurs twice in {where}. Give "
-                    "each person one row, with FID and IID columns if families share IDs."
-                )
-        if not people.isin(index).any():
-            raise InputError(
-                f"No ID of {role} (such as {index.tolist()[0]!r}) is among those of "
-                f"{self.path.name} (such as {people.tolist()[0]!r})."
-            )
-        frame = frame.reindex(people)
-        # PLINK's conventions: -9 is missing, and a trait of 1s and 2s holds controls and cases.
-        frame = frame.mask(frame.isin([_NO_PHENOTYPE]))
-        if role != "adjust":
-            for name in frame.columns:
-                if set(frame[name].dropna().unique()) == {1, 2}:
-                    frame[name] = frame[name].map({1: "1", 2: "2"})
-        return frame
+def _usable(bim: pd.DataFrame, name: str) -> tuple[np.ndarray, list[str]]:
+    """Which SNPs are on autosomes and not marked by a negative position; and notes on the rest."""
+    numbers = pd.Series(pd.to_numeric(bim.chromosome, errors="coerce"))
+    sexed = bim.chromosome.isin(_NOT_AUTOSOMES)
+    if not numbers.max() > _THEIR_NUMBERS[-1]:
+        sexed |= numbers.isin(_THEIR_NUMBERS)
+    marked = bim.position.str.startswith("-") & ~sexed
+    reasons = {"on X, Y or MT (23 to 26)": sexed.sum(), "at negative positions": marked.sum()}
+    notes = [f"Left out {count:,} SNPs {reason}." for reason, count in reasons.items() if count]
+    if (sexed | marked).all():
+        raise InputError(f"{name} has no SNP to use. {' '.join(notes)}")
+    return ~(sexed | marked).to_numpy(), notes
 
 
 def _companion(path: Path, suffix: str, names: list[str]) -> pd.DataFrame:

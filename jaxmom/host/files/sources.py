@@ -21,6 +21,7 @@ T = TypeVar("T")
 STREAMED_ENTRIES = 1 << 25
 # A pass that ends within this many seconds shows no progress bar.
 PROGRESS_DELAY = 1.5
+_NUMBERS = ("int", "uint", "float", "double", "half", "bool", "decimal")
 
 
 class FileSource(Source):
@@ -29,10 +30,12 @@ class FileSource(Source):
     Attributes:
         path: the file.
         names: the columns' names.
-        has_ids: whether other tables are matched to its rows by ID.
+        index: the rows' labels, if the file has any.
+        has_ids: whether those are people's IDs, to which tables are matched as PLINK does it.
     """
 
     has_ids = False
+    index: pd.Index | None = None
 
     def __init__(self, path: Path, count: int, names: Sequence[str], dtype: DTypeLike) -> None:
         self.path, self.names, self.dtype = path, tuple(names), np.dtype(dtype)
@@ -53,14 +56,6 @@ class FileSource(Source):
         """Some of those columns, whole."""
         raise NotImplementedError
 
-    def by_id(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table, indexed as `match` needs it."""
-        return table
-
-    def match(self, table: pd.DataFrame, role: str) -> pd.DataFrame:
-        """A labelled table with one row for each of the file's, if those have IDs."""
-        return table
-
     def loaded(self) -> "np.ndarray | FileSource":
         """The matrix in memory if it is small, which every method takes."""
         n, p = self.shape
@@ -71,6 +66,7 @@ class FileSource(Source):
         taken = copy.copy(self)
         if axis == 0:
             taken._rows = self._rows[positions]
+            taken.index = None if self.index is None else self.index[positions]
         else:
             taken._columns = self._columns[positions]
             taken.names = tuple(self.names[j] for j in positions)
@@ -147,6 +143,8 @@ class ParquetSource(FileSource):
         labels = (self._schema.pandas_metadata or {}).get("index_columns", [])
         names = [name for name in self._schema.names if name not in labels]
         super().__init__(path, count, names, np.float64)
+        labelled = self._whole([]).index
+        self.index = labelled if len(labelled) == count else pd.RangeIndex(count)
 
     @property
     def own_columns(self) -> Sequence[str]:
@@ -155,6 +153,10 @@ class ParquetSource(FileSource):
 
     def table(self, names: Sequence[str]) -> pd.DataFrame:
         """A few whole columns."""
+        assert self.index is not None
+        return self._whole(names).iloc[self._rows].set_axis(self.index)
+
+    def _whole(self, names: Sequence[str]) -> pd.DataFrame:
         table = self._parquet.read_table(self.path, columns=list(names), use_pandas_metadata=True)
         return table.to_pandas()
 
@@ -190,7 +192,7 @@ class ParquetSource(FileSource):
     def _numbers(self, table: Any) -> np.ndarray:
         block = np.empty((table.num_columns, table.num_rows), self.dtype)
         for line, field, column in zip(block, table.schema, table.columns, strict=True):
-            if not str(field.type).startswith(("int", "uint", "float", "double", "half", "bool")):
+            if not str(getattr(field.type, "value_type", field.type)).startswith(_NUMBERS):
                 raise InputError(
                     f"The column {field.name!r} holds {field.type} values, but {self.path.name} is "
                     "large enough to be read in blocks, which takes only numbers. Leave the column "

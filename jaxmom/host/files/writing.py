@@ -3,12 +3,14 @@
 import itertools
 import os
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
 from jaxmom.errors import InputError, import_extra
-from jaxmom.host.files.failures import file_errors
+from jaxmom.host.files.atomic import replacing, require_folder
 from jaxmom.host.files.tables import PARQUET
+from jaxmom.host.names import visible
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], index: bool = True) -> None:
@@ -21,18 +23,22 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], index: bool =
     suffix = check_writable(path)
     if index:
         frame = frame.rename_axis([name or "name" for name in frame.index.names]).reset_index()
-    with file_errors(path, "write", library=True):
+    with replacing(path) as scratch:
         if suffix in PARQUET:
-            frame.to_parquet(path, index=False)
+            frame.to_parquet(scratch, index=False)
         elif suffix == ".xlsx":
-            with pd.ExcelWriter(path, engine="openpyxl") as writer:
-                frame.to_excel(writer, index=False)
+            with pd.ExcelWriter(scratch, engine="openpyxl") as writer:
+                frame.map(_printable).rename(columns=_printable).to_excel(writer, index=False)
                 for cell in itertools.chain.from_iterable(writer.sheets["Sheet1"].iter_rows()):
                     if cell.data_type in ("f", "e"):
                         cell.data_type = "s"
         else:
-            inert = frame.map(_inert).rename(columns=_inert)
-            inert.to_csv(path, sep="\t" if suffix == ".tsv" else ",", index=False)
+            write_text(frame, scratch, "\t" if suffix == ".tsv" else ",")
+
+
+def write_text(frame: pd.DataFrame, target: Path | TextIO, delimiter: str = ",") -> None:
+    """Writes delimited text, with no row labels."""
+    frame.map(_inert).rename(columns=_inert).to_csv(target, sep=delimiter, index=False)
 
 
 def check_writable(path: Path) -> str:
@@ -44,9 +50,12 @@ def check_writable(path: Path) -> str:
         import_extra("openpyxl", "excel", "Writing Excel files")
     elif suffix not in (".csv", ".tsv"):
         raise InputError(f"Cannot write {path}: end its name in .csv, .tsv, .xlsx or .parquet.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    require_folder(path)
     return suffix
+
+
+def _printable(cell: object) -> object:
+    return visible(cell) if isinstance(cell, str) else cell
 
 
 def _inert(cell: object) -> object:

@@ -28,6 +28,14 @@ class Method(str):
     variance: Bootstrap | None
 
     @classmethod
+    def stored(cls, text: str, **attributes: object) -> Self:
+        """One that was described before."""
+        method = cls(text)
+        for name in cls.__annotations__:
+            setattr(method, name, attributes[name])
+        return method
+
+    @classmethod
     def of(cls, plan: Plan, names: Sequence[str]) -> Self:
         """Describes a plan whose choices are all made, for columns with these names."""
         assert plan.method is not None and plan.covariance is not None

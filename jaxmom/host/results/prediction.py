@@ -1,10 +1,8 @@
-"""Predictions for new rows, from a predictor that is fitted only once it is needed."""
+"""Predictions for new rows, and intervals for their mean response."""
 
 import dataclasses
-import itertools
-import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,21 +10,25 @@ import numpy as np
 from jaxmom import core
 from jaxmom.errors import EstimationError, InputError
 from jaxmom.highdim.glm.prediction.features import feature_memory
+from jaxmom.highdim.glm.prediction.from_fit import predictor_from
 from jaxmom.highdim.glm.prediction.predictor import Predictor
 from jaxmom.highdim.plan import Plan
 from jaxmom.highdim.preparation import Covariates, Prepared
-from jaxmom.host.data.encoders import Encoder
-from jaxmom.host.data.inputs import Inputs
-from jaxmom.host.data.parts import is_frame, row_blocks
+from jaxmom.host.data.parts import row_blocks
 from jaxmom.host.resources import computing, require_memory
+from jaxmom.host.results.model import FittedModel
+from jaxmom.inference.combinations import combine
+from jaxmom.inference.estimate import Estimate, critical_value
 from jaxmom.inference.status import Status
+from jaxmom.links import Link, identity
 from jaxmom.numerics.arrays import to_numpy
+from jaxmom.numerics.compilation import stage
 
 # Numbers of X, and rows, in one call of the core.
 _BLOCK, _ROWS = 2**19, 4096
 
 
-def fit_predictor(X: Covariates, y: np.ndarray, plan: Plan) -> Predictor:
+def fit_predictor(X: Covariates, y: np.ndarray, plan: Plan, adjust: Any = None) -> Predictor:
     """`core.predictor` in y's float type. The result is NumPy float64."""
     prepared = isinstance(X, Prepared)
     (n, p), c = (X.X.shape, X.rows.width) if prepared else (np.shape(X), 1)  # pyright: ignore
@@ -36,102 +38,105 @@ def fit_predictor(X: Covariates, y: np.ndarray, plan: Plan) -> Predictor:
         "Use fewer rows or columns, or dtype='float32'.",
     )
     with computing(y.dtype, min(n, p)):
-        found = to_numpy(core.predictor(X, y, plan=plan))
+        return _checked(core.predictor(X, y, plan=plan, adjust=adjust))
+
+
+def _checked(found: Predictor) -> Predictor:
+    found = to_numpy(found)
     if (status := Status(found.status.min())).failed:
         raise EstimationError(f"There is no predictor. {status.message}")
     return jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, found)
 
 
+def glm_predictor(fit: Any, model: FittedModel, plan: Plan) -> Predictor:
+    """A GLM's predictor: from the model's copy of small data, or else from the fit alone."""
+    if isinstance(model.predictor, str):
+        raise EstimationError(model.predictor)
+    if model.predictor is not None:
+        return model.predictor
+    if (rows := model.rows) is not None and rows.y is not None:
+        X = rows.matrices["X"].astype(rows.y.dtype, copy=False)
+        model.predictor = fit_predictor(X, rows.y, plan, rows.matrices.get("adjust"))
+        return model.predictor
+    if fit.outline is None:
+        raise InputError("This fit has no coefficients to predict from. Use core.predictor.")
+    several = np.ndim(fit.status) > 0
+    fits = map(fit.outcome, range(len(fit.status))) if several else [fit]
+    with computing(fit.moment.dtype):
+        by_score = plan.method != "moments"
+        found = [
+            predictor_from(model.link, x.outline, x.uncertainty, x.status, by_score) for x in fits
+        ]
+    model.predictor = _checked(stack_predictors(found) if several else found[0])
+    return model.predictor
+
+
+def stack_predictors(each: list[Predictor]) -> Predictor:
+    """One predictor for several outcomes."""
+    arrays = [dataclasses.replace(x, link=None) for x in each]
+    return dataclasses.replace(jax.tree.map(lambda *x: np.stack(x), *arrays), link=each[0].link)
+
+
+def _padded_blocks(matrices: Mapping[str, Any], width: int) -> Iterator[dict[str, np.ndarray]]:
+    """Blocks of rows of one size, so that they compile once."""
+    size = max(min(_BLOCK // width, _ROWS), 1)
+    for blocks in zip(*(row_blocks(x, size) for x in matrices.values()), strict=True):
+        padded = (np.pad(x.astype(float, copy=False), ((0, size - len(x)), (0, 0))) for x in blocks)
+        yield dict(zip(matrices, padded, strict=True))
+
+
 def predictions(predictor: Predictor, X: Any, adjust: np.ndarray | None = None) -> np.ndarray:
-    """`core.predict` for a numeric matrix or a file. Blocks of one size compile once."""
-    size, parts = max(min(_BLOCK // X.shape[1], _ROWS), 1), []
-    fixed = itertools.repeat(None) if adjust is None else row_blocks(adjust, size)
-
-    def padded(block: np.ndarray) -> np.ndarray:
-        return np.pad(block.astype(float, copy=False), ((0, size - len(block)), (0, 0)))
-
+    """`core.predict` for a numeric matrix or a file."""
+    blocks = _padded_blocks({"X": X} | ({} if adjust is None else {"adjust": adjust}), X.shape[1])
     with computing():
-        for blocks in zip(row_blocks(X, size), fixed, strict=False):
-            parts.append(np.asarray(core.predict(predictor, *jax.tree.map(padded, blocks))))
+        parts = [np.asarray(core.predict(predictor, x["X"], x.get("adjust"))) for x in blocks]
     return np.concatenate(parts)[: X.shape[0]]
 
 
-class _Waiting(NamedTuple):
-    prepared: Prepared
-    y: np.ndarray
-    plan: Plan
-    given: object  # X, as its owner holds it
-    probe: bytes | None
+def index_estimates(fit: Any, model: FittedModel, matrices: Mapping[str, Any]) -> Estimate:
+    """Each row's index under the unshrunken coefficients. One that was left out counts as 0."""
+    point = jax.tree.map(lambda x: np.where(np.isnan(x), 0, x), fit.point())
+    size, parts = sum(np.size(x) for x in jax.tree.leaves(point)), []
+    coefficients = getattr(fit, "coef", None) or fit.params
+    for blocks in _padded_blocks(matrices, size):
+        weights = model.weights(blocks, size)
+        found = combine(fit.errors(), point, weights, joint=False)
+        if coefficients.open is not None:
+            # A column that separates leaves the index of the rows that it decides open too.
+            sides = weights[:, : len(coefficients.open)] * coefficients.open
+            both = (sides > 0).any(1) & (sides < 0).any(1)
+            se, sides = np.where(both, np.inf, found.se), np.sign(sides.sum(1))
+            found = dataclasses.replace(found, se=se, open=sides)
+        parts.append(found)
+    count = next(iter(matrices.values())).shape[0]
+    return jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)
 
 
-@dataclasses.dataclass(eq=False)
-class Prediction:
-    """Refers to the data until a `Predictor` is asked for, or pickled, and then lets them go.
-
-    Attributes:
-        encoders: as in `Inputs`.
-        state: the data; or the predictor; or why there is none.
-    """
-
-    encoders: dict[str, Encoder]
-    state: _Waiting | Predictor | Exception
-
-    @classmethod
-    def of(cls, inputs: Inputs, prepared: Prepared, plan: Plan) -> Self:
-        """Waits, with its own copy of the responses."""
-        y = inputs.responses["y"].values.copy()
-        return cls(inputs.encoders, _Waiting(prepared, y, plan, inputs.X, _probe(inputs.X)))
-
-    def predictor(self) -> Predictor:
-        """The predictor."""
-        if isinstance(state := self.state, Exception):
-            raise state
-        if isinstance(state, _Waiting):
-            if _probe(state.given) != state.probe:
-                raise InputError(
-                    "X was changed in place after the fit, and the first prediction needs it as it "
-                    "was. Fit again, or call predict before changing it."
-                )
-            state = self.state = fit_predictor(state.prepared, state.y, state.plan)
-        return state
-
-    def predict(self, X: Any, adjust: Any) -> np.ndarray:
-        """`Result.predict`."""
-        if (encode := self.encoders.get("adjust")) is None:
-            if adjust is not None:
-                raise InputError("adjust= was given, but the fit has no fixed covariates.")
-            return predictions(self.predictor(), self.encoders["X"](X))
-        is_table = is_frame(X) or isinstance(X, Mapping | str | os.PathLike)
-        if adjust is None and encode.recipe is not None and is_table:
-            adjust = X
-        if adjust is None:
-            names = ", ".join(encode.names)
-            raise InputError(f"The fit adjusted for {names}. Pass their new values as adjust=.")
-        labels: list[Any] = [getattr(table, "index", None) for table in (X, adjust)]
-        if all(hasattr(index, "equals") for index in labels) and not labels[0].equals(labels[1]):
-            raise InputError("X and adjust have different row labels. Give both the same index.")
-        X, adjust = self.encoders["X"](X), encode(adjust)
-        if X.shape[0] != adjust.shape[0]:
-            raise InputError(f"X has {X.shape[0]} rows, but adjust has {adjust.shape[0]}.")
-        return predictions(self.predictor(), X, adjust)
-
-    def select(self, outcome: int) -> "Prediction":
-        """The same, for one of several outcomes."""
-        if isinstance(state := self.state, _Waiting):
-            state = state._replace(y=state.y[:, outcome])
-        elif isinstance(state, Predictor):
-            state = state.select(outcome)
-        return Prediction(self.encoders, state)
-
-    def __getstate__(self) -> dict[str, Any]:
-        try:
-            return vars(self) | {"state": self.predictor()}
-        except (InputError, EstimationError) as error:
-            return vars(self) | {"state": error}
+def posterior_limits(
+    fit: Any, predictor: Predictor, X: Any, adjust: Any, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Limits for the index where the coefficients are random: the shrunken one ± what it misses."""
+    linear = dataclasses.replace(predictor, link=identity, oversampling=None)
+    index = predictions(linear, X, adjust)
+    # A larger signal, which the data allow, would add only to what is missed.
+    variance = predictor.variance + fit.signal.se + fit.index_mean.se**2
+    if adjust is not None and fit.adjusted is not None and fit.outline is not None:
+        variance += (
+            np.asarray(adjust) - fit.outline.means[: adjust.shape[1]]
+        ) ** 2 @ fit.adjusted.se**2
+    reach = critical_value(level) * np.sqrt(variance)
+    return index - reach, index + reach
 
 
-def _probe(X: object) -> bytes | None:
-    """A few whole rows and columns of an array that its owner could overwrite."""
-    if not isinstance(X, np.ndarray):
-        return None
-    return X[:: max(len(X) // 4, 1)].tobytes() + X[:, -1].tobytes()
+def mean_response(link: Link, index: np.ndarray) -> np.ndarray:
+    """φ(index), with the link's own limits at infinity."""
+    finite = np.where(np.isinf(index), 0, index)[:, None]
+    with computing():
+        parts = [_apply(link, x["index"][:, 0]) for x in _padded_blocks({"index": finite}, 1)]
+    low, high = link.support
+    return np.select(
+        [index == -np.inf, index == np.inf], [low, high], np.concatenate(parts)[: len(index)]
+    )
+
+
+_apply = stage(lambda link, index: link(index))

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from jaxmom.host.names import visible
 from jaxmom.host.results.tables import Table
 
 _NOTE_WIDTH = 88
@@ -65,9 +66,12 @@ def summary(
     return result
 
 
-def visible(label: object) -> str:
-    """`str(label)`, with line breaks and terminal controls spelled out."""
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in str(label))
+def side_by_side(grid: list[tuple[str, ...]], legend: str) -> Summary:
+    """Renders cells that are already written, under a row of headings."""
+    head, *rows = _aligned(grid, right=True)
+    result = Summary("\n".join([head, "-" * _width(head), *rows, "", legend]))
+    result.html = _as_html("", [], [grid], [legend])
+    return result
 
 
 def format_number(x: Any) -> str:

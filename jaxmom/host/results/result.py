@@ -2,34 +2,41 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxmom.errors import InputError
+from jaxmom.errors import EstimationError, InputError
+from jaxmom.host.data.encoders import encode_rows, new_matrices
 from jaxmom.host.data.parts import Data
 from jaxmom.host.names import listed
+from jaxmom.host.results import prediction
+from jaxmom.host.results.margins import Margins, margins
+from jaxmom.host.results.model import FittedModel, OwnRows
+from jaxmom.host.results.outcomes import stacked, stacked_fit
+from jaxmom.host.results.parameters import CovarianceMatrix, Labelled, Names, TraitCovariance
 from jaxmom.host.results.rendering import Summarised, Summary, summary
 from jaxmom.host.results.tables import Section, Table, adjust_fdr, table, to_frame
 from jaxmom.inference.chi_square import ChiSquareTest
-from jaxmom.inference.estimate import Estimate
+from jaxmom.inference.estimate import Estimate, check_level
 from jaxmom.inference.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from jaxmom.host.results.overlap import OverlapTables
-    from jaxmom.host.results.prediction import Prediction
 
 _SHOWN_NAMES = 6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result(Summarised):
-    """The core's fit in NumPy, with labels and a summary. Its fields, and `delta`, read as own.
+    """The core's fit in NumPy, with labels and a summary. Its fields read as own.
 
     A GLM may have several outcomes, and `fit[name]` is then one of them.
 
@@ -43,7 +50,8 @@ class Result(Summarised):
         names, adjust_names: of X's columns, and of the fixed covariates.
         outcomes, shown_outcomes: a GLM's responses by name, and as the summary shows them.
         categories: for a categorical family, the labels in the order of the probabilities.
-        prediction: what a GLM's `predict` needs.
+        model: for `glm` and `regress`, what predictions and margins need.
+        parts: each outcome's own result, if they have different rows.
     """
 
     fit: Any
@@ -61,7 +69,31 @@ class Result(Summarised):
     outcomes: tuple[str, ...] = ()
     shown_outcomes: tuple[str, ...] = ()
     categories: tuple[Hashable, ...] | None = None
-    prediction: "Prediction | None" = None
+    model: FittedModel | None = None
+    parts: "tuple[Result, ...]" = ()
+
+    @classmethod
+    def of_parts(cls, parts: "list[Result]") -> "Result":
+        """The result for several outcomes of a GLM, each fitted on its own rows."""
+
+        def union(field: str) -> tuple[Any, ...]:
+            return tuple(dict.fromkeys(x for part in parts for x in getattr(part, field)))
+
+        counts, methods = [part.rows for part in parts], {str(x.method): 0 for x in parts}
+        own = {"Rows": f"{min(counts):,} to {max(counts):,}: each outcome's own"}
+        return dataclasses.replace(
+            parts[0],
+            fit=stacked_fit([part.fit for part in parts], union("names"), union("adjust_names")),
+            head={**parts[0].head, **own, "Method": "; ".join(methods)},
+            rows=max(counts),
+            dropped=min(part.dropped for part in parts),
+            model=None,
+            parts=tuple(parts),
+            **{
+                x: union(x)
+                for x in ("remarks", "names", "adjust_names", "outcomes", "shown_outcomes")
+            },
+        )
 
     def __post_init__(self) -> None:
         if not self.outcomes:
@@ -78,7 +110,9 @@ class Result(Summarised):
     def __getattr__(self, name: str) -> Any:
         if name == "fit" or name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.fit, name)
+        return getattr(
+            self.fit, "params" if name == "coef" and self.model and not self.outcomes else name
+        )
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(name for name in dir(self.fit) if name[0] != "_")]
@@ -95,14 +129,16 @@ class Result(Summarised):
 
     @property
     def link(self) -> Any:
-        """The link of a high-dimensional fit, or the pair for two traits."""
-        return self.plan and self.plan.link
+        """The link of a regression or a high-dimensional fit, or the pair for two traits."""
+        return self.plan.link if self.plan else self.model and self.model.link
 
     @property
     def overlap(self) -> "OverlapTables":
         """For a mean or an effect: the propensities, each arm's effective size, and the balance."""
         from jaxmom.host.results.overlap import OverlapTables
 
+        if self.fit.overlap is None:
+            raise InputError("This fit, from jaxmom 0.1.0, kept no propensities. Fit it again.")
         return OverlapTables.of(self.fit.overlap, self.adjust_names + self.names)
 
     @property
@@ -153,6 +189,8 @@ class Result(Summarised):
 
     def _by_outcome(self, level: float) -> list[Table]:
         extra: dict[str, Any] = {"status": [status.name for status in self.status]}
+        if self.parts:
+            extra["rows"] = [f"{part.rows:,}" for part in self.parts]
         if (coef := self.fit.coef) is not None:
             extra["discoveries"] = [str((adjust_fdr(p) < 1 - level).sum()) for p in coef.p_value]
         shares = table("Heritability", self.fit.heritability, level).with_columns(**extra)
@@ -172,53 +210,193 @@ class Result(Summarised):
         frames = [self[k].to_frame(level) for k in range(len(self.outcomes))]
         return pd.concat(frames, keys=self.outcomes, names=["outcome"])
 
-    def wald(self, restriction: Callable[[Any], Any]) -> ChiSquareTest:
-        """Tests that a JAX function of a classical fit's parameters is 0 in every output."""
-        if not hasattr(self.fit, "wald"):
-            raise InputError("wald needs a classical fit. For one restriction, use delta.")
-        test = self.fit.wald(restriction)
-        if not np.isfinite(test.statistic):
-            raise InputError(
-                "The restrictions cannot be tested: one is not finite, does not involve the "
-                "estimated parameters, or follows from the others."
-            )
-        return test
-
-    def plot(self, level: float = 0.95, max_rows: int = 20) -> "Figure":
-        """Draws a GLM's coefficients and diagnostics, or an effect's overlap. It needs matplotlib.
+    def delta(self, fn: Callable[[Any], Any]) -> Estimate:
+        """Estimates any JAX function of the estimates. Several outputs keep their `covariance`.
 
         Args:
-            level, max_rows: as in `summary`.
+            fn: reads them by name or by position, as in `lambda e: e.coef["age"] / e.coef[1]`, or
+                `lambda e: e.naive - e.ate` for an effect. With several outcomes it sees each in
+                turn, and the results lead with that axis.
         """
-        from jaxmom.host.results.plots import plot_glm, plot_overlap
+        if not self._several:
+            return self.fit.delta(fn)
+        if self.parts:
+            found = stacked([part.delta(fn) for part in self.parts])
+        else:
+            first = self[0].fit
+            with jax.enable_x64(True):
+                found = first.reading(fn, first.point())
+            found = self.fit.delta(found)
+        return dataclasses.replace(found, names=self.outcomes)
 
-        if hasattr(self.fit, "overlap"):
-            return plot_overlap(self.overlap, self.fit.overlap.chosen, self.title, max_rows)
-        self._require_glm("plot")
-        title = f"{next(iter(self.facts.values()))}: {self.link.name} link, {self.method}"
-        return plot_glm(self.fit, self.link, self.diagnostics, title, level, max_rows)
+    @property
+    def covariance(self) -> Any:
+        """`covariance(names=None)` is the joint covariance of some estimates, as a DataFrame.
+
+        The names may be terms, as for `wald`, and by default are all the coefficients. Uncalled,
+        this is a classical fit's matrix, or the estimate for two traits.
+        """
+        own = getattr(self.fit, "covariance", None)
+        if isinstance(own, np.ndarray):
+            matrix = own.view(CovarianceMatrix)
+            matrix.labelled = self._labelled()
+            return matrix
+        if isinstance(own, Estimate):
+            return TraitCovariance(**vars(own), labelled=self._covariance)
+        return self._covariance
+
+    def _covariance(self, names: Names | None = None) -> "pd.DataFrame":
+        return self._labelled().covariance(names)
+
+    def wald(self, restriction: Names | Callable[[Any], Any]) -> ChiSquareTest:
+        """Tests that several estimates are all 0.
+
+        Args:
+            restriction: a name, a formula's term or variable, or a list of those; or a JAX
+                function, as for `delta`.
+        """
+        return self._labelled().wald(restriction)
+
+    def _labelled(self) -> Labelled:
+        if self._several:
+            raise InputError(f"Choose one outcome first, as in fit[{self.outcomes[0]!r}].")
+        return Labelled.of(self)
+
+    def margins(self, X: Data = None, adjust: Data = None) -> Margins | dict[str, Margins]:
+        """Each variable's average marginal effect; with several outcomes, a dict of those.
+
+        It is the mean derivative of E[y | X] for a number, and the mean change from the reference
+        for a category, or from 0 to 1 for an indicator.
+
+        Args:
+            X, adjust: the rows to average over, as for `predict`. By default, the fit's own.
+        """
+        if self._several:
+            return {name: self[name].margins(X, adjust) for name in self.outcomes}  # pyright: ignore
+        model, method = self._model("margins"), getattr(self.method, "estimator", None)
+        if self.plan and self.plan.prevalence is not None:
+            raise InputError(
+                "Margins average over the rows, and those of a case-control sample do not stand "
+                "for the population. Use predict on rows that do."
+            )
+        if X is not None:
+            if method == "moments" and not model.link.linear:
+                raise InputError("A fit by moments has margins for its own rows only.")
+            return margins(self.fit, model, OwnRows.given(model.encoders, X, adjust), method)
+        if model.margins is None and model.rows is not None:
+            model.margins = margins(self.fit, model, model.rows, method)
+        if not isinstance(model.margins, Margins):
+            raise InputError(model.margins or "This fit kept no rows. Pass them as margins(X).")
+        return model.margins
 
     @property
     def predictor(self) -> Any:
-        """The shrunken coefficients behind `predict`. They are fitted on first use."""
-        return self._require_glm("predictor").predictor()
+        """The shrunken coefficients behind a GLM's `predict`. They are fitted on first use."""
+        if self.parts or not self.outcomes:
+            raise InputError("Only a fit by glm has a predictor, and only for one set of rows.")
+        return prediction.glm_predictor(self.fit, self._model("predictor"), self.plan)
 
     def predict(self, X: Data, adjust: Data = None) -> np.ndarray:
         """E[y | X] for new rows: m values, or m x K. With a `prevalence`, the population's risk.
 
-        `coef` is unbiased but too noisy to plug in. So the coefficients are shrunk by the estimated
-        signal and noise, and the link is averaged over what remains uncertain.
+        A GLM's `coef` is unbiased but too noisy to plug in. So it is shrunk by the estimated signal
+        and noise, and the link is averaged over what remains uncertain. `regress` plugs in.
 
         Args:
             X: an array, a file, or a table, whose columns are matched by name.
             adjust: the new rows' fixed covariates, unless they are columns of the table X.
         """
-        return self._require_glm("predict").predict(X, adjust)
+        if self.parts:
+            return np.column_stack([part.predict(X, adjust) for part in self.parts])
+        model = self._model("predictions")
+        if self.outcomes:
+            rows = encode_rows(model.encoders, X, adjust)
+            return prediction.predictions(self.predictor, *rows)
+        return prediction.mean_response(model.link, self._index(model, X, adjust).value)
 
-    def _require_glm(self, feature: str) -> "Prediction":
-        if self.prediction is None:
-            raise InputError(f"Only a fit by glm has {feature}.")
-        return self.prediction
+    def predict_interval(
+        self, X: Data, adjust: Data = None, level: float = 0.95
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The confidence interval for each new row's E[y | X], as (low, high).
+
+        Args:
+            X, adjust: as for `predict`.
+            level: of the intervals.
+        """
+        check_level(level)
+        if self._several:
+            each = [self[name].predict_interval(X, adjust, level) for name in self.outcomes]
+            low, high = (np.column_stack(limits) for limits in zip(*each, strict=True))
+            return low, high
+        model, outline = self._model("predictions"), getattr(self.fit, "outline", None)
+        if self.outcomes and (self.fit.coef is None or (outline and outline.shrunk)):
+            rows = encode_rows(model.encoders, X, adjust)
+            low, high = prediction.posterior_limits(self.fit, self.predictor, *rows, level)
+        else:
+            index = self._index(model, X, adjust)
+            low, high = index.interval(level)
+            if self.status == Status.SATURATED:
+                low, high = (np.full(len(low), limit) for limit in (-np.inf, np.inf))
+        return prediction.mean_response(model.link, low), prediction.mean_response(model.link, high)
+
+    def _index(self, model: FittedModel, X: Data, adjust: Data) -> Estimate:
+        return prediction.index_estimates(self.fit, model, new_matrices(model.encoders, X, adjust))
+
+    def _model(self, feature: str) -> FittedModel:
+        if self.model is None:
+            raise InputError(
+                f"This result has no {feature}. Only glm has, and regress from after 0.1.0."
+            )
+        return self.model
+
+    def plot(
+        self,
+        level: float = 0.95,
+        max_rows: int = 20,
+        *,
+        panel: str | None = None,
+        ax: "Axes | None" = None,
+        ratio: bool | None = None,
+    ) -> "Figure":
+        """Draws the estimates, and the diagnostics of the method. It needs matplotlib.
+
+        Args:
+            level, max_rows: as in `summary`.
+            panel: one to draw alone, such as "coefficients", "moment_map" or "balance".
+            ax: the axes to draw it into. The default panel is then the first.
+            ratio: whether to show odds or rate ratios. By default, if the link has them.
+        """
+        from jaxmom.host.results.plots.figure import plot
+
+        return plot(self, level, max_rows, panel, ax, ratio)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the result to one file, which `jaxmom.load` opens."""
+        from jaxmom.host.results.archive import save
+
+        save(self, path)
+
+    def settle(self) -> None:
+        """Finds the predictor and the margins now, and lets go of the copy of the rows."""
+        for part in self.parts:
+            part.settle()
+        if (model := self.model) is None or model.rows is None:
+            return
+
+        def attempt(find: Callable[[], Any]) -> Any:
+            try:
+                return find()
+            except (InputError, EstimationError) as error:
+                return str(error)
+
+        if self.outcomes:
+            model.predictor = attempt(lambda: self.predictor)
+        found = attempt(self.margins)
+        model.margins, model.rows = list(found.values()) if isinstance(found, dict) else found, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.settle()
+        return vars(self)
 
     def __getitem__(self, outcome: str | int) -> "Result":
         """The result for one of a GLM's outcomes, by name or position."""
@@ -226,12 +404,12 @@ class Result(Summarised):
             raise KeyError(f"{outcome!r} is not among the {len(self.outcomes)} outcomes of the fit")
         positions = range(len(self.outcomes))
         k = self.outcomes.index(outcome) if isinstance(outcome, str) else positions[outcome]
-        if not self._several:
-            return self
+        if self.parts or not self._several:
+            return self.parts[k] if self.parts else self
         return dataclasses.replace(
             self,
-            fit=jax.tree.map(lambda leaf: leaf[k], self.fit),
+            fit=self.fit.outcome(k),
             outcomes=self.outcomes[k : k + 1],
             shown_outcomes=self.shown_outcomes[k : k + 1],
-            prediction=self._require_glm("outcomes").select(k),
+            model=self._model("outcomes").select(k),
         )

@@ -63,8 +63,12 @@ class Table:
             # The ratio breaks ties between p-values that have underflowed to 0.
             rows = np.lexsort((-abs(value / se), p_value))[:count]
         title = f"{self.title} (top {count} of {len(self.labels):,})"
+        return dataclasses.replace(self.subset(rows), title=title)
+
+    def subset(self, rows: np.ndarray) -> "Table":
+        """The rows at these positions."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Table(title, [self.labels[i] for i in rows], columns, self.level)
+        return Table(self.title, [self.labels[i] for i in rows], columns, self.level)
 
 
 def table(
@@ -175,6 +179,16 @@ class Section:
     labels: tuple[str, ...] | None = None
     leads: bool = False
     framed: bool = True
+
+    def row_labels(self, fit: object) -> list[Hashable]:
+        """What its rows are called, with no intervals to find."""
+        estimates = {label: getattr(fit, field) for label, field in self.fields.items()}
+        return [
+            name
+            for label, x in estimates.items()
+            if x is not None
+            for name in _element_labels(label, x, len(_flatten(x.value)))
+        ]
 
     def table(self, fit: object, level: float) -> Table:
         """Its rows, from a fit."""

@@ -99,9 +99,41 @@ def test_missing_values_do_not_pass_through_a_term(table):
         ("y ~ log(a)", r"'log\(a\)' is nan in row 1"),
         ("log(a) ~ b", "not a finite number in row 1"),
         ("y ~ C(a)", "IDs or free text"),
+        ("y ~ a**2", r"I\(a\*\*2\)"),
+        ("y ~ b + a^3", r"I\(a\*\*3\)"),
+        ("y ~ a:a", r"I\(a\*\*2\)"),
         ("y ~ .", "named '1'"),
     ],
 )
 def test_bad_formulas_are_refused(table, formula, message):
     with pytest.raises(InputError, match=message):
         build(formula, table.assign(**{"1": table.a}))
+
+
+def test_a_term_keeps_its_fit_whatever_the_other_columns_are_called(table):
+    table = table.assign(**{"a b": table.a, "a_b": table.b})
+    inputs = build("y ~ center(`a b`) + a_b + I(scale(`a b`) * a_b) + C(k.astype(str))", table)
+    assert inputs.names[-1] == "C(k.astype(str))[T.2]"
+    assert_allclose(inputs.encoders["X"](table[3:5]), inputs.X[3:5])
+
+
+def test_new_rows_with_no_defined_value_are_refused(table):
+    with pytest.raises(InputError, match="did not see"):
+        build("y ~ C(np.floor(k / 2))", table).encoders["X"](table.assign(k=9))
+    with pytest.raises(InputError, match="depends on the other rows"):
+        build("y ~ I(a - a.mean())", table).encoders["X"](table[:2])
+
+
+def test_a_design_too_large_is_refused_before_it_is_built():
+    rows = np.arange(200_000)
+    table = pd.DataFrame({"y": rows % 2, "a": rows % 49_000, "b": rows % 300, "c": rows // 700})
+    many = pd.DataFrame(np.eye(101)).add_prefix("x")
+    for call, message in [
+        (lambda: build("y ~ C(a)", table), r"'C\(a\)' alone gives 48,999"),
+        (lambda: check_inputs(table.astype({"a": "category"}), {"y": "y"}), "'a' alone"),
+        (lambda: build("y ~ C(b) * C(c)", table), "past the limit"),
+        (lambda: build("x0 ~ (.)**4", many), "terms, and the limit"),
+        (lambda: build(f"x0 ~ ({'+'.join(many.columns[1:])})**4", many), "4,087,97. terms"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()

@@ -170,6 +170,8 @@ def test_the_first_non_finite_covariate_is_located_on_request(table):
         ("dose", ["1", "2", "<1"] * 4, "'dose' should hold numbers, but has '<1' in row 102"),
         ("share", ["5%", "10%"] * 6, "'share' should hold numbers"),
         ("day", pd.date_range("2020", periods=N), "'day' holds datetime"),
+        ("day", ["2020-01-31", "2020-02-01"] * 6, "'day' holds dates"),
+        ("area", ["North", "NORTH", "North.", "South"] * 3, "'NORTH', 'North', 'North.', which"),
         ("z", np.ones(N) * 1j, "'z' holds complex"),
         ("site[T.v]", Y, "2 columns are named"),
     ],

@@ -77,13 +77,13 @@ def test_phenotypes_are_matched_by_id(folder):
     table.loc[5, "trait"] = -9
     table.loc[N] = [0, "999", 0.0, 0]
     table.drop(index=2).iloc[::-1].to_csv(path := folder / "p.txt", sep=" ", index=False)
-    with pytest.raises(InputError, match="'trait' is missing in row 2"):
+    with pytest.raises(InputError, match="'trait' is missing in row 002"):
         check_inputs(folder / "g.bed", {"y": "trait"}, data=path)
     inputs = check_inputs(folder / "g.bed", {"y": "trait"}, adjust="age", data=path, missing="drop")
     kept = np.delete(np.arange(N), [2, 5])
     assert_allclose(inputs.responses["y"].values, Y[kept])
     assert_array_equal(inputs.adjust[:, 0], kept)
-    assert inputs.sample.dropped == 2 and "3 missing calls" in inputs.notes[0]
+    assert inputs.sample.dropped == 2 and "3 missing calls" in inputs.sample.notes[0]
 
     series = pd.Series(Y, IDS).iloc[::-1]
     assert_array_equal(check_inputs(folder / "g.bed", {"y": series}).responses["y"].values, Y)
@@ -102,7 +102,7 @@ def test_small_files_are_loaded_with_their_names(folder, monkeypatch):
         inputs = check_inputs(folder / f"g.{suffix}", {"y": Y})
         assert isinstance(inputs.X, np.ndarray) and inputs.names == tuple(NAMES)
         assert_allclose(inputs.X, filled(CALLS), rtol=1e-15)
-        assert len(inputs.notes) == (suffix == "bed")
+        assert len(inputs.sample.notes) == (suffix == "bed")
 
 
 def test_the_fam_file_gives_cases_and_controls(folder):

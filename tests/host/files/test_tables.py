@@ -1,11 +1,19 @@
+import decimal
 import gzip
+import io
+import sys
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
+from jaxmom import regress
 from jaxmom.errors import InputError
+from jaxmom.host.data.inputs import check_inputs
+from jaxmom.host.files.sources import ParquetSource
 from jaxmom.host.files.tables import read_table
 from jaxmom.host.files.writing import write_table
 
@@ -124,3 +132,61 @@ def test_written_names_stay_text(tmp_path):
     assert read_table(tmp_path / "t.parquet")["name"].tolist() == names
     with pytest.raises(InputError, match="end its name"):
         write_table(frame, tmp_path / "t.doc")
+
+
+def test_compressed_and_typed_formats(tmp_path, monkeypatch):
+    plain = TABLE.set_axis(["quit", "dose", "site"], axis=1)
+    for suffix in ("csv.zip", "csv.bz2", "tsv.xz"):
+        plain.to_csv(tmp_path / f"t.{suffix}", sep="\t" if "tsv" in suffix else ",", index=False)
+    plain.to_feather(tmp_path / "t.feather")
+    plain.to_stata(tmp_path / "t.dta", write_index=False, version=118)
+    (folder := tmp_path / "t.folder").mkdir()
+    for k in range(3):
+        plain[k : k + 1].to_parquet(folder / f"{k}.parquet", index=False)
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(plain.to_csv(index=False).encode()))
+    )
+    for path in [*tmp_path.iterdir(), "-"]:
+        pd.testing.assert_frame_equal(read_table(path), plain)
+
+
+def test_arrow_dictionaries_and_decimals(tmp_path, monkeypatch):
+    prices = pa.array([decimal.Decimal(x) for x in ("1.25", "2.50", "0.75", "4.00")])
+    arrow = pa.table({"price": prices, "site": pa.array(list("uvuv")).dictionary_encode()})
+    pyarrow.parquet.write_table(arrow, tmp_path / "t.parquet")
+    expected, y = [[1.25, 0], [2.5, 1], [0.75, 0], [4, 1]], {"y": np.arange(4)}
+    for given in (arrow, arrow.to_pandas(types_mapper=pd.ArrowDtype), tmp_path / "t.parquet"):
+        assert check_inputs(given, y).X.tolist() == expected
+    streamed = ParquetSource(tmp_path / "t.parquet").without(["site"])
+    assert next(streamed.rows(4)).tolist() == [row[:1] for row in expected]
+
+
+def test_a_column_is_decided_on_all_its_cells(tmp_path):
+    whole = "y;x\n" + "0;5\n" * 250
+    with pytest.raises(InputError, match="'1,125'.*'x'.*decimal="):
+        read_table(saved(tmp_path, whole + "1;1,125\n"))
+    assert read_table(saved(tmp_path, whole + "1;1,125\n0;0,5\n")).x.tolist()[-2:] == [1.125, 0.5]
+    with pytest.raises(InputError, match="mixes"):
+        read_table(saved(tmp_path, whole + "1;0.5\n0;0,5\n"))
+
+
+@pytest.mark.parametrize(
+    "ending, rows, note",
+    [
+        ("Eve,,\nFay,,\n", 6, None),
+        ("Mean,2.5,4\n", 4, "Skipped 1 line below the table, starting with 'Mean'"),
+        ("Mean,9,9\n", 5, "'Mean', was read as data"),
+        ("\nUnpublished\nDraft\n", 4, "Skipped 2 lines below"),
+    ],
+)
+def test_no_row_is_dropped_or_kept_on_a_guess_in_silence(tmp_path, ending, rows, note):
+    path = saved(tmp_path, "Trial 7\nname,x,y\nAl,1,2\nBo,2,5\nCy,3,3\nDi,4,6\n" + ending)
+    assert len(read_table(path)) == rows
+    title, *others = regress("y ~ x", data=path, missing="drop").notes
+    assert "Skipped 1 line above the header, starting with 'Trial 7'" in title
+    assert note in others[0] if note else not others
+
+
+def test_a_control_character_is_written_to_a_workbook(tmp_path):
+    write_table(pd.DataFrame({"value": [1]}, ["a\x07b"]), tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx")["name"].tolist() == [r"a\x07b"]

@@ -28,27 +28,55 @@ def drawn(figure):
 def test_the_picture_shows_the_estimates_and_the_names_as_text():
     fit = jm.glm(X, Y)
     panels = drawn(fit.plot(max_rows=4))
-    labels = [label.get_text() for label in panels["rows"].get_yticklabels()]
-    assert set(labels) == set(NAMES[:4])
-    limits = [bar[:, 0] for bars in panels["rows"].collections for bar in bars.get_segments()]
-    np.testing.assert_allclose(limits, [fit.coef[name].interval() for name in labels])
-    curve = panels["map"].lines[-1].get_data()
+    rows = panels["coefficients"]
+    labels = [label.get_text() for label in rows.get_yticklabels()]
+    assert set(labels) == set(NAMES[:4]) and rows.get_xlabel().startswith("odds ratio")
+    limits = [bar[:, 0] for bars in rows.collections for bar in bars.get_segments()]
+    np.testing.assert_allclose(np.log(limits), [fit.coef[name].interval() for name in labels])
+    curve = panels["moment_map"].lines[-1].get_data()
     assert np.interp(fit.signal.value, *curve) == pytest.approx(fit.moment, rel=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("make", "title"),
+    ("make", "title", "others"),
     [
-        (lambda: jm.glm(X.assign(g0=X.g0 + 4 * Y), Y, fixed_columns=()), "Linear slopes"),
-        (lambda: jm.glm(X, Y, covariance=jm.Spectral()), "Coefficients"),
-        (lambda: jm.glm(X, Y, method="score"), "Coefficients"),
-        (lambda: jm.glm(X, np.column_stack([Y, np.arange(400) % 2])), "Heritability"),
+        (
+            lambda: jm.glm(X.assign(g0=X.g0 + 4 * Y), Y, fixed_columns=()),
+            "Linear slopes",
+            "moment_map row_lengths leverage",
+        ),
+        (
+            lambda: jm.glm(X, Y, covariance=jm.Spectral()),
+            "Coefficients",
+            "moment_map row_lengths p_values",
+        ),
+        (lambda: jm.glm(X, Y, method="score"), "Coefficients", "leverage"),
+        (
+            lambda: jm.glm(X, np.column_stack([Y, np.arange(400) % 2])),
+            "Heritability",
+            "p_values row_lengths leverage",
+        ),
+        (lambda: jm.fit_family("normal", X.g0), "", ""),
     ],
 )
-def test_every_kind_of_fit_is_drawn(make, title):
-    panels = drawn(make().plot())
-    assert panels["rows"].get_title().startswith(title)
-    assert np.isfinite(panels["map"].lines[-1].get_ydata()).all()
+def test_a_fit_has_the_panels_of_its_method(make, title, others):
+    (_, first), *rest = drawn(make().plot()).items()
+    assert first.get_title().startswith(title)
+    assert [name for name, _ in rest] == others.split()
+
+
+def test_a_panel_goes_into_given_axes_with_every_row_in_sight():
+    fit = jm.regress(X.iloc[:, :4] * [1, 300, 1, 0.5], Y, link="logit")
+    figure, (left, right) = pyplot.subplots(1, 2)
+    assert fit.plot(ax=left) is fit.plot(ax=right, ratio=False) is figure
+    for axes in (left, right):
+        ends = [(bar[0], bar[1]) for bars in axes.collections for bar in bars.get_segments()]
+        widths = [np.ptp(axes.transData.transform(pair)[:, 0]) for pair in ends]
+        assert len(widths) == 4 and min(widths) > axes.bbox.width / 50
+    drawn(figure)
+    assert list(drawn(jm.glm(X, Y).plot(panel="leverage"))) == ["leverage"]
+    with pytest.raises(jm.InputError, match="no panel 'moment_map'. It has 'coefficients'"):
+        fit.plot(panel="moment_map")
 
 
 def test_refusals(monkeypatch):

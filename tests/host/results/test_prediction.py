@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 
 import jaxmom as jm
 from jaxmom.host import resources
-from jaxmom.host.results import prediction
+from jaxmom.host.results import model, prediction
 
 N, P = 400, 100
 
@@ -134,8 +134,7 @@ def test_fixed_covariates_are_found_by_name():
         fit.predict(NEW)
     with pytest.raises(jm.InputError, match="5000 rows, but adjust has 3"):
         fit.predict(NEW, new[["sex"]][:3])
-    with pytest.raises(jm.InputError, match="row labels"):
-        fit.predict(new, new[["sex"]][::-1])
+    np.testing.assert_allclose(fit.predict(new, new[["sex"]][::-1]), predicted)
 
     inside = jm.glm(table.drop(columns="y"), table.y, fixed_columns=[P])
     np.testing.assert_allclose(inside.predict(new), predicted, atol=1e-6)
@@ -174,15 +173,38 @@ def test_a_fit_does_no_work_for_predictions_until_asked(monkeypatch):
     assert "signal" in jm.glm(X, Y).summary()
 
 
-def test_data_overwritten_after_the_fit_are_not_used():
-    data, y = X.copy(), Y.copy()
-    first, second = jm.glm(data, y), jm.glm(data, y)
-    y[:] = 0
-    np.testing.assert_array_equal(first.predict(NEW), jm.glm(X, Y).predict(NEW))
-    data *= 2
-    for fit in (second, pickle.loads(pickle.dumps(second))):
-        with pytest.raises(jm.InputError, match="changed in place"):
-            fit.predict(NEW)
+@pytest.mark.parametrize("copied", [0, 2**20])
+def test_a_result_neither_keeps_nor_needs_its_data(monkeypatch, tmp_path, copied):
+    monkeypatch.setattr(model, "COPIED_ENTRIES", copied)
+    expected, data, y = jm.glm(X, Y).predict(NEW), X.copy(), Y.copy()
+    np.save(tmp_path / "X.npy", X)
+    fits, alive = [jm.glm(data, y), jm.glm(tmp_path / "X.npy", y)], weakref.ref(data)
+    data[:], y[:] = 0, 0
+    (tmp_path / "X.npy").write_bytes(b"")
+    del data
+    gc.collect()
+    assert alive() is None
+    for fit in fits:
+        np.testing.assert_array_equal(fit.predict(NEW), expected)
+
+
+@pytest.mark.parametrize(
+    ("p", "signal", "options"),
+    [
+        (P, 3, {}),
+        (P, 100, {}),
+        (50, 3, {"method": "reduced"}),
+        (480, 3, {}),
+        (480, 3, {"covariance": jm.Known(1.0)}),
+    ],
+)
+def test_a_large_fit_predicts_as_well_without_its_rows(monkeypatch, p, signal, options):
+    (X, y, _), (new, new_y, _) = draw(1, p, signal)
+    from_rows = log_loss(new_y, jm.glm(X, y, fixed_columns=(), **options).predict(new))
+    monkeypatch.setattr(model, "COPIED_ENTRIES", 0)
+    alone = jm.glm(X, y, fixed_columns=(), **options)
+    assert alone.model.rows.y is None
+    assert log_loss(new_y, alone.predict(new)) < 1.02 * from_rows
 
 
 def test_new_rows_are_checked(monkeypatch):

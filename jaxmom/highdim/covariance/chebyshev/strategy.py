@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -280,6 +280,8 @@ class _WeightedNoise:
 
     weights: Array
     scale: Array
+
+    shared: ClassVar[str] = "weights"
 
     def diagonal(self) -> Array:
         return self.scale * (self.weights**2).sum(0)

@@ -47,6 +47,15 @@ class MixedNoise:
     prior: Array
     sketch: Array | None
 
+    @property
+    def draws(self) -> Array | None:
+        """How many draws the sketch is worth. It stands for only a part of each variance."""
+        if self.sketch is None:
+            return None
+        known = self.prior * self.information
+        drawn = ((1 - 2 * known) / (1 - known)) ** 2
+        return self.sketch.shape[-1] / (drawn.mean(where=self.information > 0) + 1e-6)
+
     def diagonal(self) -> Array:
         """Each slope's variance."""
         return self.scales**2 * jnp.maximum(safe_divide(1, self.information) - self.prior, 0)
@@ -63,12 +72,17 @@ class MixedNoise:
 
 @pytree
 class _Weighting:
-    """V⁻¹ along the eigenvectors, and the residuals V⁻¹w with their expected squares."""
+    """V⁻¹ along the eigenvectors, and the residuals V⁻¹w with their expected squares.
+
+    Attributes:
+        gain: the share of each of w's components that the posterior mean of the index keeps.
+    """
 
     bulk: Bulk
     inverse: Array
     residuals: Residuals
     diagonal: Array
+    gain: Array
 
 
 @functools.partial(staged, static=(3,))
@@ -106,7 +120,8 @@ def _weigh(basis: Eigenbasis, found: Regressed) -> _Weighting:
     residuals = Residuals(errors, rows.counted * free / rows.count, (errors**2).sum() / free, free)
     others = jnp.where(most_leading(g, rows.free), 0, kept)
     bulk = Bulk(g, rotated, others, level * (1 - share), level * share, spread)
-    return _Weighting(bulk, inverse, residuals, diagonal)
+    gain = used * jnp.where(found.crowded, 1, share * g / shape_of(share, g))
+    return _Weighting(bulk, inverse, residuals, diagonal, gain)
 
 
 def _block(
@@ -120,7 +135,8 @@ def _block(
     score = matmul(rotated, inverse * weighting.bulk.rotated)
     sums = weighted_sums(standardised, weighting.residuals, weighting.diagonal)
     sketch = None if draws is None else matmul(rotated, safe_sqrt(inverse)[:, None] * draws)
-    each = scales, loadings.T, information, score, sums, sketch
+    shrunk = matmul(rotated, safe_divide(weighting.gain, weighting.bulk.g) * weighting.bulk.rotated)
+    each = scales, loadings.T, information, score, shrunk, sums, sketch
     return (matmul(own, rotated), matmul(own, own.T)), each
 
 
@@ -135,6 +151,7 @@ def _assemble(
     loadings: Array,
     information: Array,
     score: Array,
+    shrunk: Array,
     sums: RowTerms,
     sketch: Array | None,
 ) -> Slopes:
@@ -160,4 +177,5 @@ def _assemble(
         Residuals.about_basis(rows, moments.found.w),
         rowwise=noise_of_sums(rows, weighting.residuals, noise, sums),
         carried=carried,
+        shrunk=(scales * shrunk / p, weighting.gain.sum()),
     )

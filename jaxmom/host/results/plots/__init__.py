@@ -1,0 +1,1 @@
+"""A result as a figure, or one panel of it."""
