@@ -1,6 +1,7 @@
-"""GMM against statsmodels, linearmodels and delicatessen.
+"""GMM against statsmodels, linearmodels, pyfixest and delicatessen.
 
-Every peer gets the same estimator, start and covariance, and must return standard errors.
+Every peer gets the same estimator and start, and must return standard errors. It also gets the same
+covariance, except beside `regress`'s default, whose corrections no peer makes.
 """
 
 import jax
@@ -93,7 +94,7 @@ def nonlinear():
     )
 
 
-def linear(through_gmm):
+def linear(through_gmm, variance="robust"):
     rng = np.random.default_rng(0)
     exogenous, excluded = rng.normal(size=(2, 1_000_000, 2))
     shock, noise = rng.normal(size=(2, 1_000_000))
@@ -109,7 +110,12 @@ def linear(through_gmm):
         if through_gmm:
             return jm.gmm(moments, (x, y, z), np.zeros(4), weighting="two-step")
         return jm.regress(
-            exogenous, y, endogenous=price, instruments=excluded, weighting="two-step"
+            exogenous,
+            y,
+            endogenous=price,
+            instruments=excluded,
+            weighting="two-step",
+            variance=variance,
         )
 
     def with_statsmodels():
@@ -125,10 +131,33 @@ def linear(through_gmm):
     return Case(ours, peers={"statsmodels": with_statsmodels, "linearmodels": with_linearmodels})
 
 
+def clustered(count):
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1_000_000, 6)), columns=list("abzvue"))
+    table["x"] = table.z + table.v + table.u
+    table = table.assign(y=table.x + table.u + table.e, g=rng.integers(count, size=len(table)))
+
+    def with_pyfixest():
+        import pyfixest
+
+        options = {"lean": True, "copy_data": False, "store_data": False}
+        return pyfixest.feols("y ~ a + b | x ~ z + v", table, {"CRV1": "g"}, **options).se()
+
+    def ours():
+        return jm.regress("y ~ a + b + [x ~ z + v]", data=table, clusters="g")
+
+    return Case(ours, peers={"pyfixest": with_pyfixest})
+
+
 CASES = {
     "1000 nonlinear GMM fits under vmap, n = 1000": refits,
     "Nonlinear GMM with 1000 bootstrap refits, n = 1000": bootstrap,
     "Nonlinear GMM, n = 1,000,000": nonlinear,
     "Linear IV by regress, n = 1,000,000": lambda: linear(through_gmm=False),
+    "Linear IV by regress, plain sandwich": lambda: linear(False, "sandwich"),
+    "IV in 50 clusters, n = 1,000,000": lambda: clustered(50),
+    "IV in 10,000 clusters, n = 1,000,000": lambda: clustered(10_000),
     "Linear IV by gmm, n = 1,000,000": lambda: linear(through_gmm=True),
 }

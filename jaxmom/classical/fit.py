@@ -18,7 +18,7 @@ from jaxmom.inference.estimate import Estimate
 from jaxmom.inference.named import Fields, Named, through_view
 from jaxmom.inference.sandwich import sandwich
 from jaxmom.inference.status import Status
-from jaxmom.numerics.arrays import matmul, safe_sqrt
+from jaxmom.numerics.arrays import matmul, safe_divide, safe_sqrt
 from jaxmom.numerics.pytrees import pytree
 from jaxmom.numerics.serial import serial
 
@@ -34,8 +34,8 @@ class SolverState:
         moment_covariance: its sampling covariance, which is of order 1/n.
         first_step: for two-step weighting, the parameters under the first weight; else None.
         steps: how many times the moments were evaluated.
-        instrument_strength: for instrumental variables, the first stage's F statistic (Cragg and
-            Donald's, which assumes independent errors of one variance); else None.
+        instrument_strength: for instrumental variables, the first stage's F statistic, under the
+            fit's own kind of covariance; else None.
     """
 
     point: Array
@@ -80,6 +80,14 @@ class MomentFit(Fit):
         flat = ravel_pytree(gradient)[0]
         return matmul(flat, matmul(self._estimated(), flat))
 
+    def error(self, gradient: Any) -> tuple[Array, Array | None]:
+        """That variance, and its parameters' degrees of freedom, by their shares of it."""
+        if self.params.df is None:
+            return self.variance(gradient), None
+        shares = ravel_pytree(gradient)[0] ** 2 * jnp.diag(self._estimated())
+        noise = safe_divide(matmul(shares, jnp.nan_to_num(1 / self.params.df)), shares.sum())
+        return self.variance(gradient), 1 / jnp.maximum(noise, 1 / jnp.nanmax(self.params.df))
+
     def _estimated(self) -> Array:
         # A parameter that was left out spoils only the functions that use it.
         known = ~jnp.isnan(ravel_pytree(self.params.value)[0])
@@ -99,6 +107,7 @@ def fit_problem(
     problem: Problem,
     variance: str | Bootstrap,
     model_covariance: Callable[[Optimum], Array] | None = None,
+    independent: bool = False,
 ) -> MomentFit:
     """Solves `problem`, and adds its inference. The parameters are a vector: see `transform`.
 
@@ -106,6 +115,8 @@ def fit_problem(
         problem: the moment conditions.
         variance: "robust", "model" or a `Bootstrap`.
         model_covariance: gives the covariance of the mean moments that the model implies.
+        independent: whether the moments are known not to repeat each other. A fixed weight then
+            gives a fit even where their covariance is singular, and only J is NaN.
     """
     solution = solve_problem(problem)
     point, (mean, jacobian, covariance), whitener = solution[:3]
@@ -122,7 +133,8 @@ def fit_problem(
         )
     elif problem.weighting == "two-step":
         whitener = efficient_whitener(covariance)
-    redundant = (solution.status == Status.OK) & jnp.isnan(statistic + whitener.sum())
+    needed = 0 if independent and problem.weighting == "fixed" else statistic
+    redundant = (solution.status == Status.OK) & jnp.isnan(needed + whitener.sum())
     status = jnp.where(redundant, Status.REDUNDANT_MOMENTS.value, solution.status)
 
     replicates = failed = None

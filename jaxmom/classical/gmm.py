@@ -62,7 +62,8 @@ def gmm(
         first_weight: the W of the first step. For "two-step" it defaults to the identity.
         center: whether Ω is taken about ḡ, and not about 0.
         where: n booleans. The fit is that of the rows that they mark; the others may hold NaN.
-        clusters: a number for each row. Rows that share one may be correlated.
+        clusters: a number for each row, or n x 2 for two kinds. Rows that share one may be
+            correlated.
         lags: for rows in time order, the lags of a Newey–West covariance.
         weights: a sampling weight for each row. Their scale does not matter.
         variance: "robust"; "model", the inverse information, if the moments are the gradient of a

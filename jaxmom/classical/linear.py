@@ -16,8 +16,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmom.classical.averages import Averages, Evaluate, average
-from jaxmom.classical.fit import MomentFit, fit_problem, transform
+from jaxmom.classical.fit import MomentFit, fit_problem
 from jaxmom.classical.options import Options, as_arrays, read_options
+from jaxmom.classical.refinement import BUILT, refined
 from jaxmom.classical.search import Optimum
 from jaxmom.classical.solve import Problem
 from jaxmom.errors import InputError
@@ -30,6 +31,9 @@ from jaxmom.numerics.compilation import stage
 from jaxmom.numerics.linalg import independent_columns, inverse_cholesky
 from jaxmom.numerics.pytrees import pytree, static
 from jaxmom.numerics.serial import serial
+
+_WEIGHTINGS = ("2sls", "two-step", "iterated", "cue", *BUILT)
+_VARIANCES = ("robust", "sandwich", "model")
 
 
 def regress(
@@ -58,10 +62,12 @@ def regress(
         instruments: at least as many columns, which are not.
         link: φ.
         intercept: whether x and z begin with a 1.
-        weighting: "2sls", or "two-step", "iterated" or "cue", which start from it.
+        weighting: "2sls"; "two-step", "iterated" or "cue", which start from it; or, under the
+            identity link, "liml" or "jackknife".
         center, where, clusters, lags, weights, max_steps: as in `gmm`.
-        variance: "robust"; a `Bootstrap`; or "model", which takes Var(y) to be φ(1 − φ) for a
-            link to [0, 1], φ for a positive one, and otherwise a constant.
+        variance: "robust", which allows for leverage and for weak instruments; "sandwich", which
+            does not; a `Bootstrap`; or "model", which takes Var(y) to be φ(1 − φ) for a link to
+            [0, 1], φ for a positive one, and otherwise a constant.
 
     Returns:
         A fit whose `params` is a vector in the order of x. Its diagnostics are in the whitened
@@ -78,20 +84,29 @@ def regress(
         max_steps=max_steps,
     )
     blocks = tuple(map(as_arrays, (X, endogenous, instruments)))
-    return fit_regression(blocks, as_arrays(y), as_link(link), options, intercept)
+    return fit_regression(blocks, as_arrays(y), as_link(link), options.grouped(), intercept)
 
 
-def regression_options(weighting: str, **options: Any) -> Options:
+def regression_options(weighting: str, variance: Any, **given: Any) -> Options:
     """`read_options`, where the first weight is always that of two-stage least squares."""
-    if not isinstance(weighting, str) or weighting not in ("2sls", "two-step", "iterated", "cue"):
-        raise InputError(
-            f'weighting must be "2sls", "two-step", "iterated" or "cue"; got {weighting!r}.'
-        )
-    if weighting == "2sls":
-        return dataclasses.replace(read_options(**options), weighting="fixed")
-    if options["variance"] == "model":
+    if not isinstance(weighting, str) or weighting not in _WEIGHTINGS:
+        raise InputError(f"weighting must be one of {_WEIGHTINGS}; got {weighting!r}.")
+    if not isinstance(variance, Bootstrap) and variance not in _VARIANCES:
+        raise InputError(f"variance must be a Bootstrap or one of {_VARIANCES}; got {variance!r}.")
+    efficient = weighting not in ("2sls", *BUILT)
+    if efficient and variance == "model":
         raise InputError(f'weighting="{weighting}" assumes nothing of the errors: use "robust".')
-    return read_options(weighting=weighting, **options)
+    if weighting in BUILT and isinstance(variance, Bootstrap):
+        raise InputError(f'weighting="{weighting}" has no bootstrap. Use variance="robust".')
+    if weighting == "jackknife" and given["lags"]:
+        raise InputError("The jackknife cannot use lags. Pass clusters= for blocks of rows.")
+    options = read_options(variance="robust" if variance == "sandwich" else variance, **given)
+    return dataclasses.replace(
+        options,
+        weighting=weighting if efficient else "fixed",
+        corrected=variance == "robust",
+        estimator=weighting,
+    )
 
 
 @functools.partial(stage, static=(4,), hot=True)
@@ -102,6 +117,8 @@ def fit_regression(
     dtype = float_type(blocks, y)
     (blocks, y), sampling = options.sample(cast((blocks, y), dtype), dtype)
     link = cast(link, dtype)
+    if options.estimator in BUILT and not link.linear:
+        raise InputError(f'weighting="{options.estimator}" needs the identity link.')
     if y.ndim != 1 or any(block.ndim > 2 for block in jax.tree.leaves(blocks)):
         raise InputError("y must be a vector, and the covariates vectors or matrices.")
     if (blocks[1] is None) != (blocks[2] is None):
@@ -158,12 +175,12 @@ def fit_regression(
         columns = z.whitened(data)
         return matmul(columns.T * (shares * variances)[None], columns) / sampling.size
 
-    fit = fit_problem(problem, options.variance, model_covariance)
+    fit = fit_problem(problem, options.variance, model_covariance, independent=True)
     status = jnp.where(z.dependent, Status.REDUNDANT_MOMENTS.value, fit.status)
     status = jnp.where(x.dependent, Status.NOT_IDENTIFIED.value, status)
-    strength = _cragg_donald(cross[p:, p:], sampling.size - m) if q else None
-    diagnostics = dataclasses.replace(fit.diagnostics, instrument_strength=strength)
-    return transform(dataclasses.replace(fit, status=status, diagnostics=diagnostics), x.original)
+    columns = x.whitened(data), z.whitened(data), y
+    fit = dataclasses.replace(fit, status=status)
+    return refined(fit, columns, q, link, sampling, options, x.original)
 
 
 @pytree
@@ -186,8 +203,10 @@ class _Columns:
     def whitened(self, block: Any) -> Array:
         """The new columns, after a column of ones for any intercept."""
         centred = jnp.hstack([block[0], block[self.second]]) - self.means[None]
-        ones = ((0, 0), (int(self.intercept), 0))
-        return jnp.pad(matmul(centred, self.basis), ones, constant_values=1)
+        if not self.intercept:
+            return matmul(centred, self.basis)
+        basis = jnp.pad(self.basis, ((1, 0), (1, 0))).at[0, 0].set(1)
+        return matmul(jnp.pad(centred, ((0, 0), (1, 0)), constant_values=1), basis)
 
     def original(self, theta: Array) -> Array:
         """The coefficients of the columns as they were given."""
@@ -250,9 +269,3 @@ def _orthonormalise(gram: Array) -> tuple[Array, Array]:
 
 def _independent(gram: Array) -> Array:
     return independent_columns(gram, jnp.diag(gram)) if len(gram) else jnp.ones(0, bool)
-
-
-def _cragg_donald(correlations: Array, df: Array | int) -> Array:
-    """The first stage's F, from the instruments' partial correlations with what they predict."""
-    squared = serial(jnp.linalg.svdvals)(correlations)[-1] ** 2
-    return squared / jnp.maximum(1 - squared, 0) * df / len(correlations)

@@ -3,6 +3,7 @@
 These checks look only at shapes and options, never at values, so they hold under `jit`.
 """
 
+import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -16,8 +17,8 @@ from jax.typing import DTypeLike
 from jaxmom.classical.solve import WEIGHTINGS
 from jaxmom.errors import InputError, require_whole
 from jaxmom.inference.bootstrap import Bootstrap, check_draws
-from jaxmom.inference.sandwich import Sampling, cluster_codes
-from jaxmom.numerics.arrays import cast, keep, row_mask
+from jaxmom.inference.sandwich import Clustering, Sampling, clusterings
+from jaxmom.numerics.arrays import as_array, cast, keep, row_mask
 from jaxmom.numerics.pytrees import pytree, static
 
 T = TypeVar("T")
@@ -25,7 +26,13 @@ T = TypeVar("T")
 
 @pytree
 class Options:
-    """The options of a classical fit, in a form that passes through `jit`: see `read_options`."""
+    """The options of a classical fit, in a form that passes through `jit`: see `read_options`.
+
+    Attributes:
+        clusters: labels, or the `clusterings` that `grouped` makes of them.
+        corrected: whether `regress` allows for leverage and for weak instruments.
+        estimator: the `weighting` that `regress` was given.
+    """
 
     weighting: str = static()
     weight: Array | None
@@ -33,15 +40,32 @@ class Options:
     bootstrap: Bootstrap | None
     where: Array | None
     weights: Array | None
-    clusters: Array | None
+    clusters: Any
     lags: int = static()
     center: bool = static()
     max_steps: int = static()
+    corrected: bool = static(default=False)
+    estimator: str | None = static(default=None)
 
     @property
     def variance(self) -> str | Bootstrap:
         """The `variance` argument that was given."""
         return self.bootstrap or ("model" if self.model else "robust")
+
+    def grouped(self) -> "Options":
+        """With the clusters counted. Before `jit`, that fixes the sizes of the work on them."""
+        if self.clusters is None or isinstance(self.clusters, tuple):
+            return self
+        labels = as_array(self.clusters)
+        if labels.ndim == 0 or labels.shape[1:] not in ((), (2,)):
+            raise InputError(
+                f"clusters must hold one label for each row, or two; its shape is {labels.shape}."
+            )
+        _require(
+            labels.ndim == 1 or self.bootstrap is None,
+            "The bootstrap resamples clusters of one kind, so it cannot use two.",
+        )
+        return dataclasses.replace(self, clusters=clusterings(labels))
 
     def sample(self, data: T, dtype: DTypeLike) -> tuple[T, Sampling]:
         """The data with the rows that count in front, and how those were drawn."""
@@ -53,19 +77,20 @@ class Options:
                 f"axis, but their shapes are {found}."
             )
         (rows,) = shapes.pop()
-        for name, given in (("weights", self.weights), ("clusters", self.clusters)):
+        clusters: tuple[Clustering, ...] = self.grouped().clusters or ()
+        for name, given in [("weights", self.weights), *(("clusters", x.codes) for x in clusters)]:
             if given is not None and given.shape != (rows,):
                 raise InputError(f"{name} must have shape ({rows},), but has shape {given.shape}.")
         if self.lags >= rows:
             raise InputError(f"lags={self.lags} must be less than the number of rows, {rows}.")
-        weights, clusters, kept = cast(self.weights, dtype), self.clusters, None
+        weights, kept = cast(self.weights, dtype), None
         if (mask := row_mask(self.where, rows)) is not None:
             # The others become copies of the first, with weight 0, so that lags and clusters hold.
             order = jnp.argsort(~mask, stable=True)
             order, counted = keep(mask[order], order, order[0]), mask[order].astype(dtype)
-            data, weights, clusters = jax.tree.map(lambda x: x[order], (data, weights, clusters))
+            data, weights = jax.tree.map(lambda x: x[order], (data, weights))
+            clusters = tuple(x.reordered(order) for x in clusters)
             weights, kept = counted if weights is None else weights * counted, counted.sum()
-        clusters = None if clusters is None else cluster_codes(clusters)
         return data, Sampling(rows, weights, clusters, None, self.lags, self.center, kept)
 
     def scheme(self, moments: int, parameters: int, dtype: DTypeLike) -> tuple[str, Array | None]:

@@ -142,7 +142,7 @@ def _advance(state: _State, trial: Averages, goal: Goal, tactics: Tactics) -> _S
         whitener = jnp.where(efficient & ~redundant, optimal, whitener)
 
     problem = linearise(matmul(whitener, averages.mean), matmul(whitener, averages.jacobian))
-    step, distance, imprecise = _remaining(scale, averages, problem, whitener, sizes, goal.rows)
+    step, distance, imprecise = _remaining(scale, averages, problem, whitener, sizes, goal)
     # The error that the next step leaves is about its length times the rate of convergence.
     rate = jnp.where(accept & ~restarting, jnp.minimum(distance / state.distance, 1), 1)
     reach = jnp.where(efficient | (goal.updates == "never"), eps**0.4, eps**0.125)
@@ -202,18 +202,21 @@ def _remaining(
     problem: Linearised,
     whitener: Array,
     sizes: Array,
-    rows: Array | int,
+    goal: Goal,
 ) -> tuple[Array, Array, Array]:
     """The undamped step; its length in standard errors; and whether rounding spoils the answer."""
     limits = jnp.finfo(point.dtype)
     bread = matmul(problem.inverse(0) / problem.columns[:, None], whitener)
     step = -matmul(bread, averages.mean)
     se = jnp.sqrt(abs((matmul(bread, averages.covariance) * bread).sum(1)))
+    if goal.common_units:
+        # A cluster's own dummy has a standard error of 0, which no step is small against.
+        se = jnp.maximum(se, limits.eps**0.25 * se.max())
     terms = matmul(abs(averages.jacobian), abs(point))
     rounding = limits.eps * matmul(abs(bread), terms + sizes)
     distance = jnp.where(abs(step) <= 4 * rounding, 0, abs(step) / se).max()
     # Where every row fits to rounding error, a parameter and its standard error may both be 0.
-    spread = jnp.sqrt(rows * abs(jnp.diag(averages.covariance)))
+    spread = jnp.sqrt(goal.rows * abs(jnp.diag(averages.covariance)))
     exact = (spread <= 100 * limits.eps * terms).all() & (problem.values[-1] > limits.eps**0.5)
     imprecise = ~exact & (rounding > 0.05 * jnp.maximum(abs(point), se)).any()
     return step, jnp.minimum(distance, limits.max), imprecise

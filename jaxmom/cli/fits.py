@@ -11,7 +11,7 @@ import jaxmom as jm
 from jaxmom.cli.methods import MethodOptions, read_stated
 from jaxmom.cli.options import FILE, FRACTION, LINK, SEED, Command, group
 from jaxmom.cli.output import OutputOptions
-from jaxmom.cli.reading import CovariateOptions, TableOptions
+from jaxmom.cli.reading import CovariateOptions, TableOptions, match
 from jaxmom.errors import InputError
 
 if TYPE_CHECKING:
@@ -146,15 +146,20 @@ def effect(treatment: str, treated_label: str | None, **options: Any) -> None:
 @click.option("--link", type=LINK, default="identity", show_default=True)
 @click.option(
     "--weighting",
-    type=click.Choice(["2sls", "two-step", "iterated", "cue"]),
-    default="2sls",
-    show_default=True,
-    help="Of the moments, where instruments outnumber the endogenous covariates.",
+    type=click.Choice(["2sls", "two-step", "iterated", "cue", "liml", "jackknife"]),
+    help="Where instruments outnumber the endogenous covariates.  [default: 2sls, or jackknife]",
 )
-@click.option("--clusters", metavar="COLUMN", help="Rows that share a value may be correlated.")
+@click.option(
+    "--clusters",
+    multiple=True,
+    metavar="NAMES",
+    help="Rows that share a value in this column, or in either of two, may be correlated.",
+)
 @click.option("--lags", type=click.IntRange(0), help="Of a Newey-West covariance.")
 @click.option("--weights", metavar="COLUMN", help="Sampling weights.")
-@click.option("--variance", type=click.Choice(["robust", "model"]), help="[default: robust]")
+@click.option(
+    "--variance", type=click.Choice(["robust", "sandwich", "model"]), help="[default: robust]"
+)
 @click.option("--bootstrap", type=click.IntRange(2), metavar="DRAWS", help="Or bootstrap it.")
 @click.option("--seed", type=SEED, help="For --bootstrap.  [default: 0]")
 @group("table", TableOptions)
@@ -163,8 +168,8 @@ def regress(
     file: Path,
     formula: str,
     link: str,
-    weighting: str,
-    clusters: str | None,
+    weighting: str | None,
+    clusters: tuple[str, ...],
     lags: int | None,
     weights: str | None,
     variance: str | None,
@@ -181,12 +186,15 @@ def regress(
         raise InputError("Give only one of --variance and --bootstrap.")
     if seed is not None and not bootstrap:
         raise InputError("--seed applies only to --bootstrap.")
+    data = table.read(file)
+    if len(kinds := match(clusters, data.columns)) > 2:
+        raise InputError(f"--clusters takes one column or two, but names {len(kinds)}.")
     fit = jm.regress(
         formula,
-        data=table.read(file),
+        data=data,
         link=link,
         weighting=weighting,
-        clusters=clusters,
+        clusters=kinds[0] if len(kinds) == 1 else kinds or None,
         lags=lags,
         weights=weights,
         variance=jm.Bootstrap(bootstrap, seed or 0) if bootstrap else variance or "robust",

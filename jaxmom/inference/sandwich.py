@@ -1,11 +1,14 @@
 """The covariance of a mean of rows, and of the parameters that solve for that mean."""
 
 import dataclasses
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.typing import DTypeLike
 
 from jaxmom.inference.bootstrap import multinomial_counts
@@ -16,13 +19,66 @@ T = TypeVar("T")
 
 
 @pytree
+class Clustering:
+    """One way of grouping the rows.
+
+    Attributes:
+        codes: each row's cluster as 0, 1, …, with none skipped.
+        count, largest: bounds on the number of clusters, and on the rows in one.
+    """
+
+    codes: Array
+    count: int = static()
+    largest: int = static()
+
+    @classmethod
+    def of(cls, labels: Any) -> Self:
+        """From n numeric labels, or n x 2 for their combinations. Traced ones get bounds of n."""
+        n, axis = len(labels), 0 if labels.ndim > 1 else None
+        if isinstance(labels, Tracer):
+            codes = jnp.unique(labels, size=n, axis=axis, return_inverse=True)[1]
+            return cls(codes.reshape(-1), n, n)
+        codes: Any = np.asarray(labels)
+        if axis is not None:
+            first, second = (np.asarray(cls.of(x).codes, np.int64) for x in codes.T)
+            codes = first * (second.max() + 1) + second
+        small = codes.dtype.kind in "iu" and codes.min() >= 0 and codes.max() < n
+        if not (small and (sizes := np.bincount(codes)).all()):
+            _, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        return cls(codes.astype(np.int32), len(sizes), int(sizes.max()))  # pyright: ignore
+
+    def sums(self, values: Array) -> Array:
+        """Each cluster's."""
+        return jax.ops.segment_sum(values, self.codes, self.count)
+
+    def reordered(self, order: Array) -> Self:
+        """Of the rows at these positions, some of which may repeat."""
+        codes = jnp.asarray(self.codes)[order]
+        present = jnp.zeros(self.count, jnp.int32).at[codes].set(1)
+        return dataclasses.replace(self, codes=jnp.cumsum(present, dtype=jnp.int32)[codes] - 1)
+
+
+def clusterings(labels: Any) -> tuple[Clustering, ...]:
+    """That of n labels; or, for n x 2, each column's and then that of the two together."""
+    if labels.ndim == 1:
+        return (Clustering.of(labels),)
+    return tuple(map(Clustering.of, (labels[:, 0], labels[:, 1], labels)))
+
+
+def over_clusterings(fn: Callable[[Clustering], T], clusters: Sequence[Clustering]) -> T:
+    """A sum over the pairs of rows that share a cluster, in which no pair counts twice."""
+    parts = list(map(fn, clusters))
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda a, b, both: a + b - both, *parts)
+
+
+@pytree
 class Sampling:
     """How the rows were drawn. A unit is a cluster if there are clusters, and otherwise a row.
 
     Attributes:
         rows: n.
         weights: each row's sampling weight, or None. Their scale does not matter.
-        clusters: each row's cluster as a code 0, 1, …, with none skipped, or None.
+        clusters: as `clusterings` gives them, or none.
         counts: how many times each unit occurs in a resample, padded to length n, or None.
         lags: how many autocovariances enter, with Bartlett's weights (Newey–West).
         center: whether the covariance is taken about the mean, and not about 0.
@@ -31,7 +87,7 @@ class Sampling:
 
     rows: int = static()
     weights: Array | None = None
-    clusters: Array | None = None
+    clusters: tuple[Clustering, ...] = ()
     counts: Array | None = None
     lags: int = static(default=0)
     center: bool = static(default=False)
@@ -45,13 +101,13 @@ class Sampling:
     @property
     def independent(self) -> bool:
         """Whether each row is a unit of its own, uncorrelated with the others."""
-        return self.clusters is None and self.lags == 0
+        return not self.clusters and self.lags == 0
 
     def masses(self) -> tuple[Array | None, Array | None, Array | float]:
         """Each row's weight; that times its count; and the second's sum. None stands for ones."""
         masses = self.weights
         if self.counts is not None:
-            counts = self.counts if self.clusters is None else self.counts[self.clusters]
+            counts = self.counts[self.clusters[0].codes] if self.clusters else self.counts
             masses = counts if masses is None else masses * counts
         return self.weights, masses, float(self.rows) if masses is None else masses.sum()
 
@@ -62,25 +118,23 @@ class Sampling:
 
     def resample(self, key: Array, dtype: DTypeLike) -> "Sampling":
         """Draws as many units as there are, with replacement."""
-        units = self.size if self.clusters is None else self.clusters.max() + 1
+        units = self.clusters[0].codes.max() + 1 if self.clusters else self.size
         counts = multinomial_counts(key, self.rows, dtype, jnp.asarray(units, jnp.int32))
         return dataclasses.replace(self, counts=counts)
 
     def products(self, terms: Array) -> Array:
         """Σ uuᵀ over the units, from the rows' weighted terms, n x m."""
-        if self.clusters is not None:
-            terms = jax.ops.segment_sum(terms, self.clusters, self.rows)
+        if self.clusters:
+            return over_clusterings(lambda x: self._squares(x.sums(terms)), self.clusters)
         if self.lags:
             # Rows l apart share lags + 1 − l windows, which is Bartlett's weight.
             window, padding = (self.lags + 1, 1), ((self.lags, self.lags), (0, 0))
             terms = lax.reduce_window(terms, 0.0, lax.add, window, (1, 1), padding)
-        counted = terms if self.counts is None else terms * self.counts[:, None]
-        return matmul(counted.T, terms) / (self.lags + 1)
+        return self._squares(terms) / (self.lags + 1)
 
-
-def cluster_codes(labels: Array) -> Array:
-    """Codes 0, 1, … for numeric labels, in sorted order."""
-    return jnp.unique(labels, size=len(labels), return_inverse=True)[1].reshape(-1)
+    def _squares(self, terms: Array) -> Array:
+        counted = terms if self.counts is None else terms * self.counts[: len(terms), None]
+        return matmul(counted.T, terms)
 
 
 def influence(jacobian: Array, whitener: Array) -> Array:

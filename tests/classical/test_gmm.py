@@ -13,7 +13,7 @@ from jaxmom import core
 from jaxmom.classical.averages import average, differentiate_rows
 from jaxmom.core import Status
 from jaxmom.inference.bootstrap import Bootstrap
-from jaxmom.inference.sandwich import Sampling
+from jaxmom.inference.sandwich import Sampling, clusterings
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -172,7 +172,9 @@ def test_averages_match_their_definitions(kind, width):
     (y, x), weights = draw(n), rng.random(n)
     labels = np.arange(n) % 50 if kind == "clusters" else np.arange(n)
     repeats = np.ones(n) if kind == "lags" else rng.poisson(1, n) * 1.0
-    sampling = Sampling(n, weights, labels if kind == "clusters" else None, repeats, center=True)
+    sampling = Sampling(
+        n, weights, clusterings(labels) * (kind == "clusters"), repeats, center=True
+    )
     if kind == "lags":
         sampling = dataclasses.replace(sampling, lags=3, counts=None)
     found = jax.jit(lambda s: average(differentiate_rows(counts, theta), (y, x), s, width))(
@@ -217,7 +219,9 @@ def test_weights_and_clusters_match_statsmodels():
 def test_each_bootstrap_replicate_is_a_fit_to_resampled_clusters():
     (y, x), labels, bootstrap = draw(80), np.arange(80) // 2, Bootstrap(400, seed=3)
     fit = core.gmm(counts, (y, x), np.zeros(2), clusters=labels, variance=bootstrap)
-    drawn = np.asarray(Sampling(80, clusters=labels).resample(bootstrap.keys()[5], float).counts)
+    drawn = np.asarray(
+        Sampling(80, clusters=clusterings(labels)).resample(bootstrap.keys()[5], float).counts
+    )
     assert drawn[:40].sum() == 40 and not drawn[40:].any()
     rows = np.flatnonzero(labels == np.repeat(np.arange(80), drawn.astype(int))[:, None]) % 80
     again = core.gmm(counts, (y[rows], x[rows]), np.zeros(2), clusters=labels)

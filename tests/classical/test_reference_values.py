@@ -68,7 +68,9 @@ def test_mroz_wages(table, check, name, weighting, center):
     ("name", "weighting"), [("mroz_2sls_hc0", "2sls"), ("mroz_twostep_uncentered", "two-step")]
 )
 def test_mroz_wages_from_a_formula(table, check, published, name, weighting):
-    fit = jm.regress(WAGE, data=table("mroz"), weighting=weighting, missing="drop")
+    fit = jm.regress(
+        WAGE, data=table("mroz"), weighting=weighting, variance="sandwich", missing="drop"
+    )
     check(name, fit.params, fit)
     assert fit.params.names == ("Intercept", "exper", "expersq", "educ")
     # For a linear model, J under a fixed weight is the two-step J.

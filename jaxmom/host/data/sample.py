@@ -57,7 +57,8 @@ class Sample:
         rows: the rows' labels or original positions.
         dropped, masked: how many rows `missing="drop"` removed, and how many `where=` did.
         weights: non-negative floats, or None.
-        clusters: codes 0, 1, …, or None.
+        clusters: codes 0, 1, …, with a column for each kind if there are two; or None.
+        weightless: how many rows were left out for their weight of 0.
         copies: the labels of the rows of `parts` that are left out as copies of earlier ones.
     """
 
@@ -67,6 +68,7 @@ class Sample:
     masked: int
     weights: np.ndarray | None
     clusters: np.ndarray | None
+    weightless: int = 0
     copies: tuple[Hashable, ...] = ()
 
     @property
@@ -85,14 +87,19 @@ class Sample:
         return [repeated] * bool(self.copies) + list(read)
 
     @property
+    def cluster_counts(self) -> list[int]:
+        """How many clusters there are of each kind."""
+        return [] if self.clusters is None else np.ravel(self.clusters.max(0) + 1).tolist()
+
+    @property
     def cluster_count(self) -> int | None:
-        """How many clusters there are, if any."""
-        return None if self.clusters is None else int(self.clusters.max()) + 1
+        """The fewest of those, if there are any."""
+        return min(self.cluster_counts, default=None)
 
     def describe(self) -> str:
         """How many rows there are, and how many were left out."""
         gone = {"with missing values dropped": self.dropped, "left out by where=": self.masked}
-        gone["repeats left out"] = len(self.copies)
+        gone |= {"of weight 0 left out": self.weightless, "repeats left out": len(self.copies)}
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in gone.items() if count)
         return f"{self.size:,}" + (f" ({reasons})" if reasons else "")
 
@@ -105,7 +112,13 @@ def draw_sample(parts: list[Part], table: object, selection: Selection) -> Sampl
     total, dropping = aligned[0].values.shape[0], selection.missing == "drop"
     where = aligned[len(parts)] if selection.where is not None else None
     chosen = np.ones(total, bool) if where is None else _mask(where, rows, dropping)
-    kept = np.flatnonzero(chosen)
+    count = int(chosen.sum())
+    for part in aligned[len(parts) :]:
+        if part.role == "weights":
+            chosen &= as_floats(part, rows, np.float64).reshape(-1) != 0
+            if chosen.sum() < 2:
+                raise InputError("At least two rows must have a weight above 0.")
+    kept, weighted = np.flatnonzero(chosen), int(chosen.sum())
     if dropping:
         required = [part for part in aligned if part.role not in selection.unobserved]
         complete = _complete_rows(required, chosen)
@@ -117,9 +130,9 @@ def draw_sample(parts: list[Part], table: object, selection: Selection) -> Sampl
         aligned, rows = [part.take(kept) for part in aligned], kept if rows is None else rows[kept]
     found = {part.role: aligned.pop() for part in extra[::-1] if part.role != "where"}
     weights = _weights(found["weights"], rows) if "weights" in found else None
-    clusters = _clusters(found["clusters"].values, rows, weights) if "clusters" in found else None
-    count = int(chosen.sum())
-    return Sample(aligned, rows, count - len(kept), total - count, weights, clusters)
+    clusters = _clusters(found["clusters"].values, rows) if "clusters" in found else None
+    gone = weighted - len(kept), total - count
+    return Sample(aligned, rows, *gone, weights, clusters, count - weighted)
 
 
 def working_dtype(asked: DTypeLike | None) -> np.dtype:
@@ -143,17 +156,27 @@ def as_floats(part: Part, rows: RowLabels, dtype: DTypeLike) -> np.ndarray:
 def _column(role: str, value: Any, table: Any) -> Part:
     if isinstance(value, Part):
         return value
-    if isinstance(value, str):
-        if not (is_frame(table) or isinstance(table, Mapping)) or value not in table:
-            raise InputError(f"{role}={value!r} is not a column of the data.")
-        value = table[value]
-    if np.ndim(value) != 1:
+    if isinstance(value, str) or (role == "clusters" and is_pair_of_names(value)):
+        for name in [value] if isinstance(value, str) else value:
+            if not (is_frame(table) or isinstance(table, Mapping)) or name not in table:
+                raise InputError(f"{role}={name!r} is not a column of the data.")
+        value = table[value] if isinstance(value, str) else _pair(table, value)
+    if np.ndim(value) != 1 and (role, np.shape(value)[1:]) != ("clusters", (2,)):
         raise InputError(
             f"{role} must hold one value for each row, but has shape {np.shape(value)}."
         )
     if role == "clusters" and isinstance(value, np.ndarray) and value.dtype.kind in "mM":
         value = np.where(np.isnat(value), "", value.astype(str))
     return as_part(role, value)
+
+
+def is_pair_of_names(value: object) -> bool:
+    """Whether `clusters=` names two columns."""
+    return isinstance(value, list | tuple) and [type(x) for x in value] == [str, str]
+
+
+def _pair(table: Any, names: Any) -> Any:
+    return table[list(names)] if is_frame(table) else np.array([table[x] for x in names], object).T
 
 
 def _mask(part: Part, rows: RowLabels, dropping: bool) -> np.ndarray:
@@ -194,20 +217,27 @@ def _weights(part: Part, rows: RowLabels) -> np.ndarray:
         raise InputError(
             f"weights must be 0 or more, but row {row_label(first, rows)} has {weights[first]:g}."
         )
-    if np.count_nonzero(weights) < 2:
-        raise InputError("At least two rows must have a weight above 0.")
     return weights / weights.max()
 
 
-def _clusters(values: Any, rows: RowLabels, weights: np.ndarray | None) -> np.ndarray:
+def _clusters(values: Any, rows: RowLabels) -> np.ndarray:
+    columns = (
+        [x for _, x in values.items()] if is_frame(values) else np.atleast_2d(to_host(values).T)
+    )
+    codes = [_cluster_codes(labels, rows) for labels in columns]
+    return codes[0] if len(codes) == 1 else np.column_stack(codes)
+
+
+def _cluster_codes(labels: Any, rows: RowLabels) -> np.ndarray:
     import pandas as pd
 
-    labels = values.iloc[:, 0] if is_frame(values) else to_host(values)
     codes, levels = pd.factorize(labels)
-    blank = [isinstance(level, str) and not level.strip() for level in levels]
+    blank = np.zeros(len(levels), bool)
+    if levels.dtype.kind not in "biuf":
+        blank = [isinstance(level, str) and not level.strip() for level in levels]
     empty = np.append(blank, True).astype(bool)[codes]
     if empty.any():
         raise bad_value("The cluster label is empty", int(empty.argmax()), rows)
-    if len(pd.unique(codes if weights is None else codes[weights > 0])) < 2:
+    if len(levels) < 2:
         raise InputError("All rows are in one cluster, and a standard error needs two or more.")
     return codes.astype(np.int32)

@@ -69,8 +69,12 @@ class FormulaRecipe:
         spelled = [sorted("".join(x.split()).replace("`", "") for x in own) for own in self.terms]
         if term in self.factors and (term,) in self.terms:
             return self._columns([own == (term,) for own in self.terms])
-        reading = [x.text for x in self.factors.values() if term in x.variables(self.levels)]
-        return self._columns([own == wanted for own in spelled]) or self.columns_with(reading)
+        return self._columns([own == wanted for own in spelled]) or self.columns_reading(term)
+
+    def columns_reading(self, variable: str) -> list[int]:
+        """The matrix's columns that depend on one of the table's."""
+        factors = self.factors.values()
+        return self.columns_with([x.text for x in factors if variable in x.variables(self.levels)])
 
     def columns_with(self, factors: Collection[str]) -> list[int]:
         """The matrix's columns whose terms have any of these factors."""

@@ -22,7 +22,7 @@ MAX_MOMENTS = 3000
 
 def with_rows(options: Options, sample: Sample) -> Options:
     """The options, with the sample's own weights and clusters in place of the user's."""
-    return dataclasses.replace(options, weights=sample.weights, clusters=sample.clusters)
+    return dataclasses.replace(options, weights=sample.weights, clusters=sample.clusters).grouped()
 
 
 def selection_of(options: Options, where: Data, missing: str) -> Selection:
@@ -76,13 +76,13 @@ def finish(
         "standard errors": _variance_name(sample, options),
         "row weights": None if sample.weights is None else "sampling weights",
     }
-    if test.df:
+    if test.df and np.isfinite(test.statistic):
         head["J test"] = (
             f"{format_number(test.statistic)} on {test.df} df, p = {format_p_value(test.p_value)}"
         )
         if test.p_value < 0.05:
             notes.append("The J test rejects: no one value of the parameters fits all the moments.")
-    if (sample.cluster_count or _FEW_CLUSTERS) < _FEW_CLUSTERS:
+    if (sample.cluster_count or _FEW_CLUSTERS) < _FEW_CLUSTERS and not options.corrected:
         notes.append(f"With only {sample.cluster_count} clusters, the intervals may be too short.")
     if options.bootstrap is not None and fit.failed_replicates:
         failures = (
@@ -126,15 +126,19 @@ def _variance_name(sample: Sample, options: Options) -> str:
         seed = options.bootstrap.seed
         shown = f", seed {seed}" if isinstance(seed, int | np.integer) else ""
         return f"bootstrap of {units}, {options.bootstrap.draws} draws{shown}"
-    if sample.clusters is not None:
-        return f"clustered, {sample.cluster_count} clusters"
     if options.lags:
         return f"Newey-West, {options.lags} lags"
-    return "from the model" if options.model else "robust"
+    if sample.clusters is None:
+        return "from the model" if options.model else "robust" + " (HC2)" * options.corrected
+    counts = " and ".join(map(str, sample.cluster_counts))
+    return "clustered" + " (CR2)" * options.corrected + f", {counts} clusters"
 
 
-def require_size(sample: Sample, moments: int, parameters: int) -> None:
-    """Refuses a model too large to fit, and a sample too small to give its covariance."""
+def require_size(sample: Sample, moments: int, parameters: int, controls: int = 0) -> None:
+    """Refuses a model too large to fit, and a sample too small to give its covariance.
+
+    The moments of the `controls` may have a singular one, as the clusters' own dummies do.
+    """
     if moments > MAX_MOMENTS:
         raise InputError(f"There are {moments} moments, and the limit is {MAX_MOMENTS}.")
     if sample.size <= parameters:
@@ -142,7 +146,10 @@ def require_size(sample: Sample, moments: int, parameters: int) -> None:
             f"There are {sample.size} rows for {parameters} parameters, and standard errors need "
             "more rows than parameters."
         )
-    units = sample.cluster_count or sample.size
-    if parameters < moments and units <= moments:
-        kind = "rows" if sample.clusters is None else "clusters"
-        raise InputError(f"{moments} moments need more {kind} than that, but there are {units}.")
+    counts = [
+        ("rows", sample.size, moments),
+        ("clusters", sample.cluster_count, moments - controls),
+    ]
+    for kind, units, needed in counts:
+        if parameters < moments and units is not None and units <= needed:
+            raise InputError(f"{needed} moments need more {kind} than that, but there are {units}.")

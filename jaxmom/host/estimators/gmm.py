@@ -65,7 +65,7 @@ def gmm(
         first_weight: the weight of the first step. For "two-step" it defaults to the identity.
         center: whether the moments' covariance is taken about their mean, and not about 0.
         where: a boolean for each row, or such a column's name. The fit is that of those rows.
-        clusters: a label for each row, or a column's name.
+        clusters: a label for each row, or a column's name; two columns or names for two kinds.
         lags: for rows in time order, the lags of a Newey–West covariance.
         weights: a sampling weight for each row, or a column's name. Their scale does not matter.
         variance: "robust"; "model", the inverse information, if the moments are the gradient of a

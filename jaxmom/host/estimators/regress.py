@@ -11,7 +11,10 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxmom.classical.fit import MomentFit
+from jaxmom.classical.instruments import WeakInstruments
 from jaxmom.classical.linear import fit_regression, independent_covariates, regression_options
+from jaxmom.classical.options import Options
+from jaxmom.classical.refinement import BUILT
 from jaxmom.errors import EstimationError, InputError
 from jaxmom.highdim.checks.separation import (
     Separation,
@@ -24,12 +27,13 @@ from jaxmom.host.data.gather import gather, read_path
 from jaxmom.host.data.inputs import Inputs, encode_inputs, locate_non_finite
 from jaxmom.host.data.parts import Data, Part, as_part, is_file, to_host
 from jaxmom.host.data.responses import check_response, resolve_link
-from jaxmom.host.data.sample import Sample
+from jaxmom.host.data.sample import Sample, is_pair_of_names
 from jaxmom.host.diagnostics import separation_note
 from jaxmom.host.estimators.classical import finish, require_size, selection_of, with_rows
 from jaxmom.host.estimators.failures import failure
 from jaxmom.host.resources import computing
 from jaxmom.host.results.model import FittedModel, OwnRows
+from jaxmom.host.results.rendering import format_number
 from jaxmom.host.results.result import Result
 from jaxmom.inference.bootstrap import Bootstrap
 from jaxmom.inference.status import Status
@@ -68,7 +72,7 @@ def regress(
     instruments: Data = None,
     link: str | LinkLike = "identity",
     intercept: bool = True,
-    weighting: str = "2sls",
+    weighting: str | None = None,
     center: bool = False,
     where: Data = None,
     clusters: Data = None,
@@ -91,9 +95,11 @@ def regress(
         instruments: at least as many columns that are not, besides the exogenous covariates.
         link: a link's name, a `Link` or a JAX function.
         intercept: whether the model has one.
-        weighting: "2sls", or "two-step", "iterated" or "cue", which start from it.
-        variance: "robust"; a `Bootstrap`; or "model", for a binomial, Poisson or constant variance
-            according to the link.
+        weighting: "2sls"; "two-step", "iterated" or "cue", which start from it; "liml"; or
+            "jackknife". By default the first, or the last where so many instruments would bias it.
+        variance: "robust", which allows for leverage, few clusters and weak instruments;
+            "sandwich", which does not; a `Bootstrap`; or "model", for a binomial, Poisson or
+            constant variance according to the link.
         center, where, clusters, lags, weights, max_steps, dtype: as in `gmm`.
         missing: "raise", or "drop" to remove the rows that hold NaN or infinity.
 
@@ -102,7 +108,7 @@ def regress(
         column that repeats earlier ones is left out and named, and its estimate is NaN.
     """
     options = regression_options(
-        weighting,
+        "2sls" if weighting is None else weighting,
         variance=variance,
         weights=weights,
         clusters=clusters,
@@ -122,6 +128,7 @@ def regress(
     link = resolve_link(link, response)
     check_response(response, link, min_rows=2)
     blocks = _blocks(inputs, intercept)
+    _refuse_hidden_endogeneity(inputs, blocks)
     if any(response.names[0] in block.names for block in blocks):
         raise InputError(f"The response {response.names[0]!r} cannot also be on the right side.")
     names = ("Intercept",) * bool(intercept) + blocks[0].names + blocks[1].names
@@ -130,7 +137,8 @@ def regress(
 
     def run(blocks: list[_Block], y: Any = response.values) -> MomentFit:
         counts = [len(block.names) for block in blocks]
-        require_size(sample, intercept + counts[0] + counts[2], intercept + sum(counts[:2]))
+        own, controls = intercept + counts[0], counts[0] * (options.weighting == "fixed")
+        require_size(sample, own + counts[2], own + counts[1], controls)
         arrays = (
             tuple(block.values for block in blocks)
             if any(counts[1:])
@@ -146,6 +154,9 @@ def regress(
             used = _independent(blocks, sample, intercept)
         if any(kept is not block for kept, block in zip(used, blocks, strict=True)):
             fit = run(used)
+    if weighting is None and fit.status == Status.OK and _is_biased(fit, options, link):
+        options = dataclasses.replace(options, estimator="jackknife")
+        fit = run(used)
     separated = None
     if intercept and used[0].names and not used[1].names:
         values: Any = response.values
@@ -165,20 +176,39 @@ def regress(
         notes.append(separation_note(itertools.compress(used[0].names, separated.sides)))
     strength = fit.diagnostics.instrument_strength
     if strength is not None and strength < _WEAK:
-        notes.append(
-            "The instruments are weak, so the estimates are biased and the intervals too short."
-        )
+        notes.append(_weakness(fit, used[1].names))
     facts = {
         "response": response.labelled[0],
         "link": link.name,
         "endogenous": ", ".join(used[1].names) or None,
         "instruments": ", ".join(used[2].names) or None,
-        "first-stage F": None if strength is None else f"{strength:.4g}",
+        "estimator": options.estimator if options.estimator in BUILT else None,
+        "first-stage F": None if strength is None else format_number(strength),
     }
     fit = _spread(fit, names, np.array([name not in left_out for name in names]))
     title = "Instrumental variables" if used[1].names else "Regression"
     result = finish(fit, title, sample, options, weighting=weighting, facts=facts, notes=notes)
     return dataclasses.replace(result, model=_model(inputs, link, names, bool(intercept)))
+
+
+def _is_biased(fit: MomentFit, options: Options, link: Link) -> bool:
+    """Whether two-stage least squares may be off by half its standard error, and need not be.
+
+    With m instruments, that bias is up to (m − 2)/√(m·F) standard errors.
+    """
+    strength, spare = fit.diagnostics.instrument_strength, fit.j_test.df
+    if strength is None or not (link.linear and options.corrected) or options.lags:
+        return False
+    return bool(spare - 1 > ((spare + 1) * strength) ** 0.5 / 2)
+
+
+def _weakness(fit: MomentFit, names: tuple[str, ...]) -> str:
+    if not isinstance(fit.params, WeakInstruments):
+        return "The instruments are weak, so the estimates are biased and the intervals too short."
+    return (
+        f"The instruments are weak. The interval and the p-value of {names[0]} allow for that, but "
+        "its estimate may be biased, and its standard error and the other intervals too small."
+    )
 
 
 def _model(
@@ -224,7 +254,10 @@ def _gather(
 
     def read(role: str, value: Any, responses: dict[str, Any]) -> list[Part]:
         listed = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
-        named = any(isinstance(item, str) for item in (value, *responses.values())) or listed
+        named = (
+            any(isinstance(x, str) or is_pair_of_names(x) for x in (value, *responses.values()))
+            or listed
+        )
         if isinstance(value, str) and not responses and data is not None and value in data:
             value = [value]
         covariates, *outcomes = gather(value, responses, data if named else None)
@@ -233,8 +266,11 @@ def _gather(
         return [*outcomes, dataclasses.replace(covariates, role=role)]
 
     # A column that says something of the rows is no covariate, unless it is asked for.
-    rows = {role: x for role, x in rows.items() if isinstance(x, str) or hasattr(x, "iloc")}
-    rows = {role: x for role, x in rows.items() if X is not None and np.ndim(x) < 2}
+    rows = {
+        role: x
+        for role, x in rows.items()
+        if X is not None and (isinstance(x, str) or is_pair_of_names(x) or _is_labelled(role, x))
+    }
     if X is not None:
         response, *found, covariates = read("X", X, {"y": y, **rows})
         parts, rows = [response, covariates], dict(zip(rows, found, strict=True))
@@ -244,6 +280,32 @@ def _gather(
         parts += read("endogenous", endogenous, {}) + read("instruments", instruments, {})
     columns = [part for part in parts[1:] if part.terms is None or len(part.terms) > 1]
     return [parts[0], *columns], rows
+
+
+def _is_labelled(role: str, value: Any) -> bool:
+    return hasattr(value, "iloc") and (value.ndim == 1 or (role, value.shape[1]) == ("clusters", 2))
+
+
+def _refuse_hidden_endogeneity(inputs: Inputs, blocks: list[_Block]) -> None:
+    """A term that reads an endogenous variable, as x:w reads x, is endogenous too."""
+    encoders, recipe = inputs.encoders, getattr(inputs.encoders.get("endogenous"), "recipe", None)
+    if recipe is None:
+        return
+    # In [x + x:w ~ z + z:w], w is exogenous: it is no term there on its own.
+    factors = getattr(recipe, "factors", None)
+    names = recipe.levels
+    if factors is not None:
+        alone = (factors[term[0]].variables(names) for term in recipe.terms if len(term) == 1)  # pyright: ignore
+        names = [own[0] for own in alone if len(own) == 1]
+    for role, block in (("X", blocks[0]), ("instruments", blocks[2])):
+        other: Any = getattr(encoders.get(role), "recipe", None)
+        for name in names if hasattr(other, "columns_reading") else ():
+            found = [encoders[role].names[j] for j in other.columns_reading(name)]
+            if hidden := [column for column in found if column in block.names]:
+                raise InputError(
+                    f"{hidden[0]!r} is made from the endogenous {name!r}, so it is endogenous too. "
+                    "Put it on the left in the brackets, and add an instrument for it."
+                )
 
 
 def _blocks(inputs: Inputs, intercept: bool) -> list[_Block]:

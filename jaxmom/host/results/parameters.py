@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
+from jaxmom.classical.instruments import WeakInstruments
 from jaxmom.errors import InputError
 from jaxmom.host.names import require_columns
 from jaxmom.host.resources import require_memory
@@ -124,7 +125,13 @@ class Labelled:
                 raise InputError(f"{restriction!r} was left out of the fit, so it has no test.")
             on_slopes = hasattr(fit, "unscaled") and set(positions) <= set(self.coefficients)
             parts = fit.unscaled(null=True) if on_slopes else (fit.errors(), fit.point())
-            test = wald(self._estimates(positions, *parts), *fit.freedom())
+            found = self._estimates(positions, *parts)
+            if len(positions) == 1 and isinstance(
+                own := getattr(fit, "params", None), WeakInstruments
+            ):
+                # One coefficient has a statistic of its own, which holds for weak instruments.
+                found = dataclasses.replace(found, value=found.se * own.statistic[positions])
+            test = wald(found, *fit.freedom())
         if not np.isfinite(test.statistic):
             raise InputError(
                 "The restrictions cannot be tested: one is not finite, does not involve the "

@@ -9,6 +9,7 @@ import importlib
 
 _MODULES = {
     "classical.fit": "MomentFit SolverState",
+    "classical.instruments": "WeakInstruments",
     "highdim.covariance.chebyshev.strategy": "Chebyshev _WeightedNoise",
     "highdim.covariance.full_sample": "FullSample",
     "highdim.covariance.known": "FactorisedKnown",

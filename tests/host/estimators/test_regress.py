@@ -20,7 +20,9 @@ def mroz(data_folder):
 
 def test_a_formula_with_categories_weights_and_clusters_matches_statsmodels(mroz):
     formula = "lwage ~ C(kidslt6) + educ * np.log(age)"
-    fit = jm.regress(formula, data=mroz, weights="age", clusters="exper", missing="drop")
+    fit = jm.regress(
+        formula, data=mroz, weights="age", clusters="exper", variance="sandwich", missing="drop"
+    )
     kept = mroz.dropna()
     peer = smf.wls(formula, kept, weights=kept.age).fit(
         cov_type="cluster", cov_kwds={"groups": kept.exper, "use_correction": False}
@@ -38,8 +40,11 @@ def test_repeated_columns_are_named_and_left_out(mroz):
     assert "'again'" in fit.summary() and "'tenth'" in fit.summary()
     np.testing.assert_array_equal(fit.params.value, np.insert(plain.params.value, 1, np.nan))
     assert fit.delta(lambda b: 2 * b["educ"]).se == pytest.approx(2 * plain.params["educ"].se)
-    first_stage = smf.ols("educ ~ exper + motheduc + fatheduc", data).fit()
-    expected = first_stage.f_test("motheduc = 0, fatheduc = 0").fvalue
+    first_stage = smf.ols("educ ~ exper + motheduc + fatheduc", data).fit(cov_type="HC2")
+    names = ["motheduc", "fatheduc"]
+    gram = np.linalg.inv(first_stage.normalized_cov_params.loc[names, names])
+    slopes, covariance = first_stage.params[names], first_stage.cov_params().loc[names, names]
+    expected = slopes @ gram @ slopes / np.trace(gram @ covariance.to_numpy())
     assert fit.diagnostics.instrument_strength == pytest.approx(expected)
     instruments = data[["motheduc", "fatheduc"]].to_numpy()
     arrays = jm.regress(data.exper, data.lwage, endogenous=data.educ, instruments=instruments)
@@ -52,7 +57,7 @@ def test_shifts_raw_powers_single_entries_and_exact_fits_do_no_harm():
     year, y = RNG.integers(1990, 2020, N) * 1.0, RNG.normal(size=N)
 
     def slopes(X, y=y):
-        params = jm.regress(X, y).params
+        params = jm.regress(X, y, variance="sandwich").params
         return np.array([params.value[1:], params.se[1:]])
 
     cubic = slopes((year[:, None] - 2005) ** [1, 2, 3])

@@ -33,7 +33,10 @@ def under_our_covariance(fit, formula):
 @pytest.fixture(scope="module", params=["regress", "glm"])
 def fits(request):
     if request.param == "regress":
-        return {x: (jm.regress(x, data=TABLE, link="logit"), peer(x)) for x in (PLAIN, CURVED)}
+        return {
+            x: (jm.regress(x, data=TABLE, link="logit", variance="sandwich"), peer(x))
+            for x in (PLAIN, CURVED)
+        }
     found = {formula: jm.glm(formula, data=TABLE) for formula in (PLAIN, CURVED)}
     return {formula: (x, under_our_covariance(x, formula)) for formula, x in found.items()}
 
