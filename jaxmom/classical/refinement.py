@@ -68,7 +68,7 @@ def refined(
         if not liml:
             pairs = positive_part(first.paired(residuals[:, None])[:, 0, :, 0])
             extra = matmul(mixing[:, p:], matmul(pairs, mixing[:, p:].T))
-        fit = dataclasses.replace(fit, j_test=ChiSquareTest(0 * theta[0], 0))
+        fit = dataclasses.replace(fit, j_test=ChiSquareTest(0 * abs(theta[0]), 0))
     else:
         state, whitener = fit.diagnostics, jnp.eye(z.shape[1], dtype=y.dtype)
         if z.shape[1] > k and options.weighting != "fixed":
