@@ -20,6 +20,7 @@ class _File(click.Path):
 
 
 FILE = _File(exists=True, allow_dash=True, path_type=Path)
+WRITTEN = click.Path(dir_okay=False, path_type=Path)
 LINK = click.Choice(["logit", "probit", "cloglog", "log", "identity"])
 FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 SEED = click.IntRange(0, 999_999_999)

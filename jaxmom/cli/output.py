@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jaxmom.cli.options import FRACTION, option
+from jaxmom.cli.options import FRACTION, WRITTEN, option
 from jaxmom.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,12 +26,12 @@ class OutputOptions:
     )
     json: bool = option(is_flag=True, help="Print JSON.")
     output: Path | None = option(
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=WRITTEN,
         help="Also write the table of estimates, as .csv, .tsv, .xlsx or .parquet.",
     )
 
     save: Path | None = option(
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=WRITTEN,
         help="Also store the fit, for jaxmom predict and jaxmom.load.",
     )
 

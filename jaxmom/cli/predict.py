@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import jaxmom as jm
-from jaxmom.cli.options import FILE, FRACTION, group
+from jaxmom.cli.options import FILE, FRACTION, WRITTEN, group
 from jaxmom.cli.output import check_outputs
 from jaxmom.cli.reading import FormatOptions
 from jaxmom.errors import InputError
@@ -21,7 +21,7 @@ from jaxmom.errors import InputError
 @click.option("--level", type=FRACTION, help="Add intervals for the mean response, at this level.")
 @click.option(
     "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=WRITTEN,
     help="Write .csv, .tsv, .xlsx or .parquet, and print nothing.",
 )
 @group("table", FormatOptions)

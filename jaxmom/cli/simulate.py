@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 import jaxmom as jm
 from jaxmom.cli.methods import STRATEGY, named_strategy
-from jaxmom.cli.options import LINK, SEED, group, option
+from jaxmom.cli.options import LINK, SEED, WRITTEN, group, option
 from jaxmom.cli.output import OutputOptions, echo_json
 from jaxmom.errors import InputError
 
@@ -59,7 +59,7 @@ class DesignOptions:
 @click.option("--seed", type=SEED, default=0, help="It fixes every number.")
 @click.option(
     "--sample",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=WRITTEN,
     help="Write one data set to this table and print its truth, instead of running a study.",
 )
 @group("output", OutputOptions)

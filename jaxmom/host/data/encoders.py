@@ -157,37 +157,27 @@ def is_paths(value: Any) -> bool:
     return all(isinstance(item, str | os.PathLike) or is_frame(item) for item in items)
 
 
-def new_matrices(encoders: Mapping[str, Encoder], X: Any, adjust: Any) -> dict[str, Any]:
-    """The matrix for each encoder. An array for `regress` holds the endogenous columns last."""
-    parts = new_parts(encoders, X, adjust)
+def new_matrices(
+    encoders: Mapping[str, Encoder], X: Any, adjust: Any, what: str = "X", optional: bool = False
+) -> dict[str, Any]:
+    """The matrix for each encoder, from the arguments of `new_parts`. Messages call X `what`.
+
+    An array for `regress` holds the endogenous columns last.
+    """
+    parts = new_parts(encoders, X, adjust, optional)
     if "endogenous" in parts and "X" in parts and not is_frame(values := parts["X"].values):
         blocks = np.split(np.atleast_2d(to_host(values)), [len(encoders["X"].names)], axis=1)
         parts = {role: Part(role, x) for role, x in zip(("X", "endogenous"), blocks, strict=True)}
-    matrices = {role: encoders[role](part, role) for role, part in parts.items()}
-    _require_same_length(matrices.get("X"), matrices.get("adjust"))
+    matrices = {
+        role: encoders[role](part, what if role == "X" else role)
+        for role, part in parts.items()
+        if role in encoders
+    }
+    if "adjust" in matrices:
+        count, fixed = (matrices[role].shape[0] for role in ("X", "adjust"))
+        if count != fixed:
+            raise InputError(f"X has {count} rows, but adjust has {fixed}.")
     return matrices
-
-
-def _require_same_length(X: Any, adjust: Any) -> None:
-    if adjust is not None and X.shape[0] != adjust.shape[0]:
-        raise InputError(f"X has {X.shape[0]} rows, but adjust has {adjust.shape[0]}.")
-
-
-def encode_rows(
-    encoders: Mapping[str, Encoder],
-    X: Any,
-    adjust: Any,
-    what: str = "X",
-    optional: bool = False,
-) -> tuple[Any, Any]:
-    """The matrices of X and of its fixed covariates, for the arguments of `new_parts`."""
-    parts = new_parts(encoders, X, adjust, optional)
-    X, fixed = encoders["X"](parts["X"], what), parts.get("adjust")
-    if fixed is None or "adjust" not in encoders:
-        return X, adjust
-    adjust = encoders["adjust"](fixed, "adjust")
-    _require_same_length(X, adjust)
-    return X, adjust
 
 
 def encode_part(part: Part, rows: RowLabels, without: Collection[str] = ()) -> tuple[Any, Encoder]:

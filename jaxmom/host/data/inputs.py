@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmom.host.data.encoders import Encoder, encode_part, encode_rows
+from jaxmom.host.data.encoders import Encoder, encode_part, new_matrices
 from jaxmom.host.data.gather import gather
 from jaxmom.host.data.matching import match_rows, match_stated
 from jaxmom.host.data.parts import (
@@ -92,7 +92,8 @@ class Inputs:
 
     def other_rows(self, rows: Any, adjust: Any) -> tuple[Any, Any]:
         """Other rows as matrices of the same columns. A table may hold its own fixed covariates."""
-        return encode_rows(self.encoders, rows, adjust, "The panel", optional=True)
+        matrices = new_matrices(self.encoders, rows, adjust, "The panel", optional=True)
+        return matrices["X"], matrices.get("adjust", adjust)
 
     def align(self, stated: Any, what: str) -> np.ndarray:
         """A scalar, vector or square matrix over X's columns, in their order if it has labels."""

@@ -112,7 +112,20 @@ def index_estimates(fit: Any, model: FittedModel, matrices: Mapping[str, Any]) -
     return jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)
 
 
-def posterior_limits(
+def index_limits(
+    result: Any, model: FittedModel, rows: Mapping[str, Any], level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The confidence limits of each row's index, for a `Result` with one outcome."""
+    fit = result.fit
+    if result.outcomes and (fit.coef is None or (fit.outline and fit.outline.shrunk)):
+        return _posterior_limits(fit, result.predictor, rows["X"], rows.get("adjust"), level)
+    low, high = index_estimates(fit, model, rows).interval(level)
+    if result.status == Status.SATURATED:
+        return np.full(len(low), -np.inf), np.full(len(low), np.inf)
+    return low, high
+
+
+def _posterior_limits(
     fit: Any, predictor: Predictor, X: Any, adjust: Any, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Limits for the index where the coefficients are random: the shrunken one ± what it misses."""

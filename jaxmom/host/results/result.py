@@ -1,6 +1,5 @@
 """A fit as people see it: one type for every estimator."""
 
-import collections
 import dataclasses
 import os
 from collections.abc import Callable, Hashable, Mapping
@@ -10,16 +9,15 @@ import jax
 import numpy as np
 
 from jaxmom.errors import EstimationError, InputError
-from jaxmom.host.data.encoders import encode_rows, new_matrices
+from jaxmom.host.data.encoders import new_matrices
 from jaxmom.host.data.parts import Data
-from jaxmom.host.names import listed
-from jaxmom.host.results import prediction
+from jaxmom.host.results import description, prediction
 from jaxmom.host.results.margins import Margins, margins
 from jaxmom.host.results.model import FittedModel, OwnRows
 from jaxmom.host.results.outcomes import stacked, stacked_fit
 from jaxmom.host.results.parameters import CovarianceMatrix, Labelled, Names, TraitCovariance
 from jaxmom.host.results.rendering import Summarised, Summary, summary
-from jaxmom.host.results.tables import Section, Table, adjust_fdr, table, to_frame
+from jaxmom.host.results.tables import Section, to_frame
 from jaxmom.inference.chi_square import ChiSquareTest
 from jaxmom.inference.estimate import Estimate, check_level
 from jaxmom.inference.status import Status
@@ -30,8 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxmom.host.results.overlap import OverlapTables
-
-_SHOWN_NAMES = 6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -150,25 +146,12 @@ class Result(Summarised):
     @property
     def facts(self) -> dict[str, object]:
         """The head of the summary."""
-        if not self.outcomes:
-            return dict(self.head)
-        counts = collections.Counter(Status(code).name for code in np.ravel(self.fit.status))
-        statuses = (f"{name} {k}" if self._several else name for name, k in counts.items())
-        responses = {"Response" + "s" * self._several: listed(self.shown_outcomes, _SHOWN_NAMES)}
-        return {**responses, **self.head, "Status": ", ".join(statuses)}
+        return description.facts(self)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader needs in order to trust the numbers, most pressing first."""
-        codes = np.unique(self.fit.status) if self.outcomes else ()
-        notes = [f"{status.name}: {status.message}" for status in map(Status, codes) if status]
-        notes += self.remarks
-        if self._several and self.fit.coef is not None:
-            notes.append(
-                "Discoveries are the coefficients that pass, within their outcome, a false "
-                "discovery rate of 1 less the intervals' level."
-            )
-        return (*notes, *["fit[name] is one outcome's whole result."] * self._several)
+        return description.notes(self)
 
     def summary(self, level: float = 0.95, max_rows: int | None = 20) -> Summary:
         """The estimates with their intervals at `level`, and what to know about them.
@@ -178,23 +161,8 @@ class Result(Summarised):
             max_rows: show only this many of a GLM's coefficients, or outcomes: those with the
                 smallest p-values. None shows them all.
         """
-        if self._several:
-            tables = [rows.shortened(max_rows) for rows in self._by_outcome(level)]
-        else:
-            tables = []
-            for section in sorted(self.sections, key=lambda section: not section.leads):
-                rows = section.table(self.fit, level).with_one_interval()
-                tables.append(rows.shortened(max_rows) if section.many else rows)
+        tables = description.tables(self, level, max_rows)
         return summary(self.title, self.facts, tables, self.notes)
-
-    def _by_outcome(self, level: float) -> list[Table]:
-        extra: dict[str, Any] = {"status": [status.name for status in self.status]}
-        if self.parts:
-            extra["rows"] = [f"{part.rows:,}" for part in self.parts]
-        if (coef := self.fit.coef) is not None:
-            extra["discoveries"] = [str((adjust_fdr(p) < 1 - level).sum()) for p in coef.p_value]
-        shares = table("Heritability", self.fit.heritability, level).with_columns(**extra)
-        return [table("Signal", self.fit.signal, level).with_fdr(), shares]
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """Every estimate, by name.
@@ -309,10 +277,11 @@ class Result(Summarised):
         if self.parts:
             return np.column_stack([part.predict(X, adjust) for part in self.parts])
         model = self._model("predictions")
+        rows = new_matrices(model.encoders, X, adjust)
         if self.outcomes:
-            rows = encode_rows(model.encoders, X, adjust)
-            return prediction.predictions(self.predictor, *rows)
-        return prediction.mean_response(model.link, self._index(model, X, adjust).value)
+            return prediction.predictions(self.predictor, rows["X"], rows.get("adjust"))
+        index = prediction.index_estimates(self.fit, model, rows)
+        return prediction.mean_response(model.link, index.value)
 
     def predict_interval(
         self, X: Data, adjust: Data = None, level: float = 0.95
@@ -328,19 +297,10 @@ class Result(Summarised):
             each = [self[name].predict_interval(X, adjust, level) for name in self.outcomes]
             low, high = (np.column_stack(limits) for limits in zip(*each, strict=True))
             return low, high
-        model, outline = self._model("predictions"), getattr(self.fit, "outline", None)
-        if self.outcomes and (self.fit.coef is None or (outline and outline.shrunk)):
-            rows = encode_rows(model.encoders, X, adjust)
-            low, high = prediction.posterior_limits(self.fit, self.predictor, *rows, level)
-        else:
-            index = self._index(model, X, adjust)
-            low, high = index.interval(level)
-            if self.status == Status.SATURATED:
-                low, high = (np.full(len(low), limit) for limit in (-np.inf, np.inf))
+        model = self._model("predictions")
+        rows = new_matrices(model.encoders, X, adjust)
+        low, high = prediction.index_limits(self, model, rows, level)
         return prediction.mean_response(model.link, low), prediction.mean_response(model.link, high)
-
-    def _index(self, model: FittedModel, X: Data, adjust: Data) -> Estimate:
-        return prediction.index_estimates(self.fit, model, new_matrices(model.encoders, X, adjust))
 
     def _model(self, feature: str) -> FittedModel:
         if self.model is None:
